@@ -1,0 +1,31 @@
+"""Fast, composable reinforcement learning for TF-Agents.
+
+Subpackages load on first use, so that the command line can answer without TensorFlow.
+"""
+
+import importlib
+from types import ModuleType
+
+from tfa_ext._errors import InputError
+
+__all__ = [
+    "InputError",
+    "agents",
+    "environments",
+    "estimators",
+    "networks",
+    "objectives",
+    "optimizers",
+    "policies",
+    "presets",
+    "replay",
+    "returns",
+    "schedules",
+    "train",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Steps Gymnasium tasks. Nothing here imports TensorFlow, so worker processes start quickly."""

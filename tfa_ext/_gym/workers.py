@@ -1,0 +1,122 @@
+"""Worker processes that each step a slice of a batch. Run as a module, this is one of them."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from multiprocessing import connection
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from tfa_ext._errors import InputError
+from tfa_ext._gym.tasks import Description, Outcome, Tasks, combine
+
+
+class WorkerTasks:
+    """Gives the very same results as `Tasks`, from `workers` fresh interpreters."""
+
+    def __init__(self, make: Callable[[], Any], seeds: Sequence[int], workers: int) -> None:
+        edges = np.linspace(0, len(seeds), workers + 1).astype(int)
+        self._slices = [slice(start, stop) for start, stop in zip(edges, edges[1:])]
+        self._processes, self._pipes = [], []
+        for part in self._slices:
+            ours, theirs = connection.Pipe()
+            # Not a fork, which would share random streams and hang in TensorFlow.
+            process = subprocess.Popen(
+                [sys.executable, "-m", __name__, str(theirs.fileno())],
+                stdin=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            )
+            theirs.close()
+            ours.send_bytes(cloudpickle.dumps((make, seeds[part])))
+            self._processes.append(process)
+            self._pipes.append(ours)
+        self._receive()
+
+    def describe(self) -> Description:
+        return self._ask("describe")[0]
+
+    def reset(self) -> Outcome:
+        return Outcome(*combine(np.concatenate, self._ask("reset")))
+
+    def step(self, actions: Any) -> Outcome:
+        parts = [combine(lambda one, part=part: one[0][part], [actions]) for part in self._slices]
+        return Outcome(*combine(np.concatenate, self._ask("step", parts)))
+
+    def get_state(self) -> list[Any]:
+        return [state for states in self._ask("get_state") for state in states]
+
+    def set_state(self, states: list[Any]) -> bool:
+        return all(self._ask("set_state", [states[part] for part in self._slices]))
+
+    def render(self) -> Any:
+        return self._ask("render")[0]
+
+    def close(self) -> None:
+        for pipe in self._pipes:
+            pipe.close()
+        for process in self._processes:
+            try:
+                process.wait(2)
+            except subprocess.TimeoutExpired:
+                process.kill()
+            process.communicate()
+        self._processes = []
+
+    def _ask(self, method: str, arguments: Sequence[Any] | None = None) -> list[Any]:
+        try:
+            for i, pipe in enumerate(self._pipes):
+                pipe.send((method, () if arguments is None else (arguments[i],)))
+        except OSError:
+            raise _died() from None
+        return self._receive()
+
+    def _receive(self) -> list[Any]:
+        try:
+            answers = [pipe.recv() for pipe in self._pipes]
+        except (EOFError, OSError):
+            raise _died() from None
+        for answer in answers:
+            if isinstance(answer, Exception):
+                raise answer
+        return answers
+
+
+def _died() -> InputError:
+    return InputError("An environment worker died: run with workers=0 to see why.")
+
+
+def _serve(pipe: connection.Connection) -> None:
+    def answer(function: Callable[[], Any]) -> None:
+        try:
+            pipe.send(function())
+        except InputError as error:
+            pipe.send(InputError(str(error)))
+        except Exception:
+            pipe.send(RuntimeError(f"In an environment worker:\n{traceback.format_exc()}"))
+
+    held: list[Tasks] = []
+    answer(lambda: held.append(Tasks(*cloudpickle.loads(pipe.recv_bytes()))))
+    while held:
+        try:
+            method, arguments = pipe.recv()
+        except (EOFError, OSError):
+            return held[0].close()
+        answer(lambda method=method, arguments=arguments: getattr(held[0], method)(*arguments))
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)  # Nothing is ever written; this returns when the parent is gone.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the parent still has to save.
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _serve(connection.Connection(int(sys.argv[1])))

@@ -1,0 +1,4 @@
+"""Constants that code with and without TensorFlow both need."""
+
+MASK_KEY = "action_mask"
+FIRST, MID, LAST = range(3)  # The values of TF-Agents' StepType.

@@ -1,0 +1,63 @@
+"""Stateless seeds. Stateful random ops ignore their seeds under XLA, so nothing here uses them."""
+
+import zlib
+
+import numpy as np
+import tensorflow as tf
+
+_MULTIPLIERS = np.array([1664525, 22695477], np.int32)
+_STEPS = np.array([1013904223, 747796405], np.int32)
+
+
+def resolve(seed: int | None) -> int:
+    """Returns `seed`, or a fresh one that follows `tf.random.set_seed` if that was called."""
+    if seed is not None:
+        return seed
+    with tf.init_scope():
+        if tf.executing_eagerly():
+            return int(tf.random.uniform([], maxval=2**31 - 1, dtype=tf.int32))
+    return int(np.random.default_rng().integers(2**31 - 1))
+
+
+def derive(seed: int, purpose: str) -> int:
+    """Returns an unrelated 31-bit seed for each purpose."""
+    words = [seed % 2**64, zlib.crc32(purpose.encode())]
+    return int(np.random.SeedSequence(words).generate_state(1)[0] >> 1)
+
+
+def as_pair(seed: int | tf.Tensor) -> tf.Tensor:
+    """Turns an integer, or a scalar or [2] tensor, into the int32 [2] that stateless ops take."""
+    if isinstance(seed, int | np.integer):
+        return tf.constant([derive(int(seed), "high"), derive(int(seed), "low")])
+    return tf.broadcast_to(tf.cast(seed, tf.int32), [2])
+
+
+def fold(seed: tf.Tensor, index: int | tf.Tensor) -> tf.Tensor:
+    """Returns the seed of sub-stream `index`. The generator scrambles, so mixing can be cheap."""
+    if isinstance(index, int):
+        return seed * _MULTIPLIERS + _STEPS * np.array([index + 1], np.int32)
+    return seed * _MULTIPLIERS + _STEPS * tf.cast(index + 1, tf.int32)
+
+
+def uniform(shape: object, seed: tf.Tensor, dtype: tf.DType = tf.float32) -> tf.Tensor:
+    return tf.random.stateless_uniform(shape, seed, dtype=dtype, alg="philox")
+
+
+def normal(shape: object, seed: tf.Tensor) -> tf.Tensor:
+    return tf.random.stateless_normal(shape, seed, alg="philox")
+
+
+def permutations(count: int | tf.Tensor, size: int | tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """Returns [count, size] shuffles of range(size). XLA cannot compile `stateless_shuffle`."""
+    return tf.argsort(uniform([count, size], seed))
+
+
+def generator(seed: int | None) -> tf.random.Generator:
+    """The random state of a policy: checkpointed and saved with it, but not among its weights."""
+    with tf.init_scope():
+        return tf.random.Generator.from_seed(resolve(seed), alg="philox")
+
+
+def draw(stream: tf.random.Generator, seed: int | tf.Tensor | None) -> tf.Tensor:
+    """Returns the seed of one action: a given `seed` decides alone, else the stream advances."""
+    return stream.uniform_full_int([2], tf.int32) if seed is None else as_pair(seed)

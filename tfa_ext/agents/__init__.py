@@ -1,0 +1,6 @@
+"""The one agent, and the stages of which its update is made."""
+
+from tfa_ext.agents.modular import ModularAgent
+from tfa_ext.agents.stage import Stage
+
+__all__ = ["ModularAgent", "Stage"]

@@ -1,0 +1,238 @@
+"""The one `TFAgent`. Algorithms differ only in the parts that they hand it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.agents import tf_agent
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories.time_step import TimeStep
+from tf_agents.trajectories.trajectory import Trajectory
+
+from tfa_ext import _seeds
+from tfa_ext._configurable import configurable
+from tfa_ext._errors import require
+from tfa_ext._tensors import Nest, dimensions, unique, unwrapped
+from tfa_ext.agents import baselines, faults
+from tfa_ext.agents import summaries as summary_groups
+from tfa_ext.agents.counters import Counters
+from tfa_ext.agents.stage import Stage
+from tfa_ext.agents.update import Report, Update
+from tfa_ext.distributions import ActionLayout
+from tfa_ext.estimators import Estimator
+from tfa_ext.networks import Network, PolicyNetwork, Preprocessing, StateValueNetwork
+from tfa_ext.objectives import Objective
+from tfa_ext.policies import SamplingPolicy
+from tfa_ext.policies.base import AgentContext, NetworkPolicy
+
+_WIDEST_XLA_MATRIX = 200 * 200
+
+
+class UpdateInfo(NamedTuple):
+    """The `extra` of a `LossInfo`."""
+
+    td_error: Any  # [B], absolute, for priorities; () if no objective fits a value.
+    skipped: tf.Tensor
+    figures: dict[str, tf.Tensor]
+
+
+@configurable
+class ModularAgent(tf_agent.TFAgent):
+    """An update is a list of stages: give them, or let the first six options build the usual ones.
+
+    `train` takes windows of shape [B, T + 1], boundary rows included; the last row only supplies
+    the state to bootstrap from. `policy` is greedy, and `collect_policy` explores.
+
+    Args:
+      network: the policy's network, called "policy". A user's model becomes a `PolicyNetwork`.
+      objective, optimizer, estimator: those of the main stage.
+      baseline: a critic, called "baseline". Without one, that name means the policy's network,
+        which gets a value head if anything asks for its value.
+      baseline_objective: what trains the baseline; `objective` if it has its own optimizer.
+      baseline_optimizer: None or a loss weight to train jointly, or an optimizer for a stage that
+        runs first. `Synchronization` makes the baseline a target network.
+      networks: more networks, by name.
+      stages: the whole update, in place of the objective, optimizer and estimator options.
+      collect_policy: a policy class, or a `functools.partial` of one; `SamplingPolicy` by default.
+      observation_and_action_constraint_splitter: by default, finds an `action_mask` entry.
+      jit_compile: whether updates use XLA. By default they do unless a network is convolutional
+        or wide, where it is slower on a CPU.
+      summaries: the groups of figures to compute.
+    """
+
+    def __init__(
+        self,
+        time_step_spec: TimeStep,
+        action_spec: Nest,
+        *,
+        network: Any = None,
+        objective: Objective | None = None,
+        optimizer: Any = None,
+        estimator: Estimator | None = None,
+        baseline: Any = None,
+        baseline_objective: Objective | None = None,
+        baseline_optimizer: Any = None,
+        networks: Mapping[str, Any] | None = None,
+        stages: Sequence[Stage] | None = None,
+        collect_policy: Callable[..., Any] | None = None,
+        preprocessing: Preprocessing | None = None,
+        observation_and_action_constraint_splitter: Callable[[Any], Any] | None = None,
+        jit_compile: bool | None = None,
+        summaries: Sequence[summary_groups.Group] = summary_groups.DEFAULT_GROUPS,
+        seed: int | None = None,
+        train_step_counter: Any = None,
+    ) -> None:
+        tf.Module.__init__(self)
+        time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
+        require(
+            getattr(time_step_spec.reward, "shape", None) == (),
+            f"The reward must be one number a step, not {time_step_spec.reward}: "
+            "sum its parts in an environment wrapper.",
+        )
+        usual = (objective, optimizer, estimator, baseline_objective, baseline_optimizer)
+        if stages is None:
+            require(objective is not None, "ModularAgent needs an objective, or stages.")
+            stages = baselines.usual_stages(*usual[:3], baseline is not None, *usual[3:])
+        else:
+            require(
+                stages and all(option is None for option in usual),
+                "Give stages, or objective, optimizer, estimator and baseline_* options: not both.",
+            )
+        seed, layout = _seeds.resolve(seed), ActionLayout(action_spec)
+        self.counters = Counters(train_step_counter)
+        self._preprocessing = preprocessing or Preprocessing()
+        splitter = observation_and_action_constraint_splitter
+        self._preprocessing.build(time_step_spec.observation, layout, splitter)
+        self.networks = _name_networks(network, baseline, networks or {}, stages)
+        self._build(stages, layout, seed)
+        update_seed = _seeds.derive(seed, "updates")
+        self.update = Update(
+            self.networks, stages, self._preprocessing, self.counters, summaries, update_seed
+        )
+        greedy, exploring = self._policies(time_step_spec, action_spec, collect_policy, seed)
+        self.update.attach_schedules(exploring)
+        super().__init__(
+            time_step_spec,
+            action_spec,
+            greedy,
+            exploring,
+            self.update.window,
+            training_data_spec=self._stored_spec(exploring.trajectory_spec),
+            train_step_counter=self.counters.updates,
+        )
+        self.jit_compile = self._suits_xla() if jit_compile is None else jit_compile
+        self._compiled = tf.function(self.update.__call__, autograph=False, jit_compile=self.jit_compile)
+
+    def named_variables(self) -> dict[str, tf.Variable]:
+        """All that learning changes, under names that do not depend on attribute names."""
+        groups = {
+            "counters": [self.counters.timesteps, self.counters.episodes, self.counters.updates],
+            "seed": [self.update.seed],
+            "preprocessing": self._preprocessing.variables,
+            **{f"networks/{name}": network.weights for name, network in self.networks.items()},
+            **{f"stages/{i}": stage.variables for i, stage in enumerate(self.update.stages)},
+        }
+        named: dict[int, tuple[str, tf.Variable]] = {}
+        for group, variables in groups.items():
+            fresh = [variable for variable in unique(variables) if id(variable) not in named]
+            named |= {id(variable): (f"{group}/{i}", variable) for i, variable in enumerate(fresh)}
+        return dict(named.values())
+
+    def _train(self, experience: Trajectory, weights: Any = None) -> tf_agent.LossInfo:
+        report = self._run(experience, weights, learn=True)
+        if self.summaries_enabled:
+            summary_groups.write(report.figures, self.train_step_counter)
+        return tf_agent.LossInfo(report.loss, UpdateInfo(report.errors, report.skipped, report.figures))
+
+    def _loss(
+        self, experience: Trajectory, weights: Any = None, training: bool = False
+    ) -> tf_agent.LossInfo:
+        report = self._run(experience, weights, learn=False)
+        return tf_agent.LossInfo(report.loss, UpdateInfo(report.errors, report.skipped, {}))
+
+    def _preprocess_sequence(self, experience: Trajectory) -> Trajectory:
+        """Completes `policy_info` for storage, for experience of shape [T] or [B, T]."""
+        experience = tf.nest.map_structure(tf.convert_to_tensor, experience)
+        if experience.step_type.shape.rank == 2:
+            return self.update.with_samples(self.update.annotate(experience))
+        batched = self._preprocess_sequence(tf.nest.map_structure(lambda x: x[None], experience))
+        return tf.nest.map_structure(lambda x: x[0], batched)
+
+    def _run(self, experience: Trajectory, weights: Any, learn: bool) -> Report:
+        require(isinstance(experience, Trajectory), f"Expected a Trajectory: {type(experience)}.")
+        experience = tf.nest.map_structure(tf.convert_to_tensor, experience)
+        shape, window = experience.step_type.shape, self.train_sequence_length
+        fewest = self.update.burn_in + 2
+        require(
+            shape.rank == 2 and (shape[1] or 0) >= fewest and window in (None, shape[1]),
+            f"Experience must be [batch, rows], with {window or f'at least {fewest}'} rows and that "
+            f"number fixed, not {shape}.",
+        )
+        if weights is not None:
+            weights = tf.cast(weights, tf.float32)
+            weights = weights[:, tf.newaxis] if weights.shape.rank == 1 else weights
+            weights = tf.broadcast_to(
+                weights[:, : shape[1] - 1] if weights.shape.rank else weights,
+                [dimensions(experience.step_type)[0], shape[1] - 1],
+            )
+        report = self._compiled(experience, weights, True, True, learn)
+        faults.raise_if(report.fault)
+        return report
+
+    def _build(self, stages: Sequence[Stage], layout: ActionLayout, seed: int) -> None:
+        for name, network in self.networks.items():
+            is_alias = name == "baseline" and network is self.networks["policy"]
+            if isinstance(network, Network) and not is_alias:
+                network.build(self._preprocessing.output_spec, layout, _seeds.derive(seed, name))
+        for stage in stages:
+            stage.build(self.networks)
+        labels = [stage.label for stage in stages]
+        require(len(set(labels)) == len(labels), f"Stages need distinct names, not {labels}.")
+        baselines.require_trained(self.networks, stages)
+
+    def _policies(
+        self, time_step_spec: TimeStep, action_spec: Nest, exploring: Any, seed: int
+    ) -> tuple[NetworkPolicy, NetworkPolicy]:
+        owners = dict.fromkeys(self.update.owners.values())
+        companions = {name: self.networks[name] for name in owners if name != "policy"}
+        common = time_step_spec, action_spec, self.networks["policy"]
+        return (
+            NetworkPolicy(*common, seed=seed, context=AgentContext(self._preprocessing, {}, False)),
+            (exploring or SamplingPolicy)(
+                *common, seed=seed, context=AgentContext(self._preprocessing, companions, True)
+            ),
+        )
+
+    def _stored_spec(self, collected: Trajectory) -> Trajectory | None:
+        if self.update.early is None:
+            return None
+        value_spec = tf.TensorSpec([self.networks["policy"].heads])
+        info = {**dict(unwrapped(collected.policy_info)), "bootstrap": value_spec}
+        return collected._replace(policy_info=info)
+
+    def _suits_xla(self) -> bool:
+        shapes = [w.shape for network in self.networks.values() for w in network.weights]
+        return all(len(shape) < 4 and np.prod(shape) <= _WIDEST_XLA_MATRIX for shape in shapes)
+
+
+def _name_networks(
+    network: Any, baseline: Any, others: Mapping[str, Any], stages: Sequence[Stage]
+) -> dict[str, Any]:
+    taken = sorted({"policy", "baseline"} & set(others))
+    require(not taken, f"Give {taken} as `network` and `baseline`, not inside `networks`.")
+    for name, other in others.items():
+        require(hasattr(other, "gives"), f"networks['{name}'] must come from tfa_ext.networks.")
+    network = network if isinstance(network, Network) else PolicyNetwork(network)
+    require(
+        "distribution" in network.gives,
+        f"A {type(network).__name__} cannot act: `network` is a PolicyNetwork or a Q table.",
+    )
+    if baseline is not None and not isinstance(baseline, Network):
+        baseline = StateValueNetwork(baseline)
+    named = {"policy": network, "baseline": baseline or network, **others}
+    asked = baselines.readers(stages) | {(t.subject, t.objective.needs) for s in stages for t in s.terms}
+    for name, kind in asked:
+        if kind == "value" and isinstance(named.get(name), PolicyNetwork):
+            named[name].add_value_head()
+    return named

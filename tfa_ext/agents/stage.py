@@ -1,0 +1,184 @@
+"""One step of an update: some networks, an objective, an estimator and an optimizer."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfa_ext import schedules
+from tfa_ext._configurable import configurable
+from tfa_ext._errors import require, suggestion
+from tfa_ext._tensors import Nest, run_if, unique, weighted_mean
+from tfa_ext.estimators import Estimates, Estimator
+from tfa_ext.networks.outputs import Batch, Outputs
+from tfa_ext.networks.steps import Mode
+from tfa_ext.objectives.base import Objective, Term
+from tfa_ext.optimizers import Figures, Problem
+from tfa_ext.optimizers.direct import as_optimizer, require_matching
+from tfa_ext.schedules import Count
+
+
+class Arguments(NamedTuple):
+    """Everything that a stage's loss reads besides the weights. Every tensor is [B, T, ...]."""
+
+    batch: Batch
+    estimates: Estimates
+    importance: Any  # The caller's weight for each step, or ().
+    references: list[Nest]  # One for each term.
+    anchors: Any = ()  # The distributions from which the KL is measured.
+
+
+@configurable
+class Stage(tf.Module):
+    """Moves `networks` to lower `objective`, or towards `sources`.
+
+    Args:
+      optimizer: one of `tfa_ext.optimizers`, or a Keras optimizer.
+      objective: about the first of `networks`, unless a term names another with `.on(name)`.
+      estimator: gives returns and advantages, afresh when the stage begins.
+      networks: the names of the networks that move.
+      sources: for `Synchronization`, a network to copy for each of those. They start as copies.
+      period: the stage runs in the first update, and then in every `period`-th.
+      name: what its figures are logged under; the first network's name by default.
+    """
+
+    def __init__(
+        self,
+        optimizer: Any,
+        objective: Objective | None = None,
+        estimator: Estimator | None = None,
+        networks: Sequence[str] = ("policy",),
+        sources: Sequence[str] = (),
+        period: Count = 1,
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        require(networks, "A stage needs at least one network to move.")
+        require(callable(period) or period >= 1, f"Stage.period must be positive, not {period}.")
+        self.label = name or networks[0]
+        require(self.label.isidentifier(), f"Use letters, digits and _ in the name {self.label!r}.")
+        self.optimizer, self.objective = as_optimizer(optimizer), objective
+        self.estimator, self.moved, self.sources = estimator, networks, sources
+        self._period = period
+
+    @property
+    def terms(self) -> list[Term]:
+        terms = self.objective.terms() if self.objective else []
+        return [term._replace(subject=term.subject or self.moved[0]) for term in terms]
+
+    def build(self, networks: Mapping[str, Any]) -> None:
+        """Checks that the parts fit each other, and creates the optimizer's state."""
+        self._check(networks)
+        self.optimizer.build(self.variables_of(networks, self.moved))
+        for target, source in zip(self.moved, self.sources):
+            require_matching(networks[target].weights, networks[source].weights)
+            for mine, theirs in zip(networks[target].weights, networks[source].weights):
+                mine.assign(theirs)
+
+    def variables_of(self, networks: Mapping[str, Any], names: Sequence[str]) -> list[tf.Variable]:
+        """A stage that only copies takes the non-trainable weights too."""
+        weights = unique([weight for name in names for weight in networks[name].weights])
+        return [w for w in weights if w.trainable or "loss" not in self.optimizer.needs]
+
+    def references(self, outputs: Outputs) -> list[Nest]:
+        return [term.objective.reference(outputs.about(term.subject)) for term in self.terms]
+
+    def losses(self, outputs: Outputs, arguments: Arguments) -> list[tf.Tensor]:
+        """The mean of each term over the valid steps, before its weight."""
+        means = []
+        for term, reference in zip(self.terms, arguments.references):
+            loss = term.objective.loss(outputs.about(term.subject), arguments.estimates, reference)
+            require(
+                loss.shape.is_compatible_with(arguments.estimates.weights.shape),
+                f"{term.objective.label} must give one loss per step, [B, T], not {loss.shape}.",
+            )
+            loss = loss * arguments.importance if tf.is_tensor(arguments.importance) else loss
+            means.append(weighted_mean(loss, arguments.estimates.weights))
+        return means
+
+    def total(self, losses: list[tf.Tensor]) -> tf.Tensor:
+        return sum(term.weight * loss for term, loss in zip(self.terms, losses))
+
+    def term_names(self) -> list[str]:
+        names, seen = [], collections.Counter[str]()
+        for term in self.terms:
+            prefix = "" if term.subject == self.moved[0] else f"{term.subject}_"
+            seen[name := prefix + term.objective.label] += 1
+            names.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
+        return names
+
+    def move(
+        self, networks: Mapping[str, Any], arguments: Arguments, seed: Any, updates: Any, mode: Mode
+    ) -> Figures:
+        """Runs the optimizer, if the stage is due in update number `updates`."""
+
+        def outputs(arguments: Arguments, seed: Any, training: bool = False) -> Outputs:
+            how = mode._replace(training=training)
+            return Outputs(networks, arguments.batch, seed, how, self.moved)
+
+        def distributions(arguments: Arguments) -> list[Any]:
+            now = outputs(arguments, seed)
+            return [now.distribution(name) for name in self._policies(networks)]
+
+        def divergence(arguments: Arguments, is_local: bool = False) -> tf.Tensor:
+            now = distributions(arguments)
+            anchors = tf.nest.map_structure(tf.stop_gradient, now) if is_local else arguments.anchors
+            kl = sum(anchor.kl(present) for anchor, present in zip(anchors, now))
+            return weighted_mean(kl, arguments.estimates.weights)
+
+        if "kl" in self.optimizer.needs:
+            arguments = arguments._replace(anchors=distributions(arguments))
+        if not arguments.batch.state:  # Without memory, every step can be a row of its own.
+            arguments = tf.nest.map_structure(_steps_as_rows, arguments)
+        problem = Problem(
+            self.variables_of(networks, self.moved),
+            lambda given, seed: self.total(self.losses(outputs(given, seed, True), given)),
+            arguments,
+            seed,
+            divergence,
+            lambda given: divergence(given, is_local=True),
+            self.variables_of(networks, self.sources),
+        )
+        period = tf.cast(schedules.count(self._period), updates.dtype)
+        is_due = self._period == 1 or tf.equal(updates % period, 0)
+        return run_if(is_due, lambda: self.optimizer.move(problem).as_tensors())
+
+    def _policies(self, networks: Mapping[str, Any]) -> list[str]:
+        """The names of the distinct moved networks that have a distribution, and so a KL."""
+        named = {id(networks[name]): name for name in reversed(self.moved)}
+        return [name for name in named.values() if "distribution" in networks[name].gives]
+
+    def _check(self, networks: Mapping[str, Any]) -> None:
+        who, needs = f"The stage '{self.label}'", self.optimizer.needs
+        for name in (*self.moved, *self.sources):
+            require(name in networks, f"{who} names no network '{name}'.{suggestion(name, networks)}")
+        require(
+            ("loss" in needs) == bool(self.terms),
+            f"{who} needs an objective to minimise, or else Synchronization and no objective.",
+        )
+        require(
+            len(self.sources) == (len(self.moved) if "sources" in needs else 0),
+            f"{who} needs Synchronization and a source for each network together, or neither.",
+        )
+        require(
+            "kl" not in needs or self._policies(networks),
+            f"{who} has an optimizer that needs a KL divergence, but a value network has none: "
+            "train it with Gradient.",
+        )
+        for term in self.terms:
+            term.objective.check(networks, term.subject)
+            require(
+                self.estimator or not term.objective.needs_returns,
+                f"{who} needs an estimator, because {term.objective.label} reads returns.",
+            )
+            require(
+                any(networks.get(term.subject) is networks[name] for name in self.moved),
+                f"{who} has an objective on '{term.subject}' but never moves it: add it to networks.",
+            )
+        if self.estimator and self.estimator.bootstrap:
+            self.estimator.bootstrap.check(networks)
+
+
+def _steps_as_rows(tensor: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(tensor, [-1, 1, *tensor.shape[2:]])

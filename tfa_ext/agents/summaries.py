@@ -1,0 +1,117 @@
+"""The figures that describe an update. They only read, so logging never changes training."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, Literal
+
+import tensorflow as tf
+
+from tfa_ext._tensors import weighted_mean
+from tfa_ext.agents.counters import find_schedules
+from tfa_ext.agents.stage import Arguments, Stage
+from tfa_ext.distributions import ActionDistribution, ActionLayout, Packed
+from tfa_ext.networks.outputs import Outputs
+from tfa_ext.optimizers import Figures
+
+Group = Literal[
+    "losses",
+    "rewards",
+    "entropies",
+    "kl",
+    "gradients",
+    "updates",
+    "variables",
+    "parameters",
+    "distributions",
+    "histograms",
+]
+DEFAULT_GROUPS = ("losses", "rewards", "entropies", "kl", "gradients")
+
+
+def of_stage(
+    groups: Collection[str], stage: Stage, outputs: Outputs, arguments: Arguments, steps: Figures
+) -> dict[str, tf.Tensor]:
+    """`outputs` are those after the stage's step."""
+    figures, estimates = {}, arguments.estimates
+    if "losses" in groups and stage.terms:
+        losses = stage.losses(outputs, arguments)
+        figures = {"loss": stage.total(losses), **dict(zip(stage.term_names(), losses))}
+        if any(term.objective.is_regularizer for term in stage.terms):
+            kept = [x * float(t.objective.is_regularizer) for x, t in zip(losses, stage.terms)]
+            figures["regularization_loss"] = stage.total(kept)
+            figures["objective_loss"] = figures["loss"] - figures["regularization_loss"]
+        for term, name, reference in zip(stage.terms, stage.term_names(), arguments.references):
+            extra = term.objective.figures(outputs.about(term.subject), estimates, reference)
+            figures |= {f"{name}_{key}" if key in figures else key: x for key, x in extra.items()}
+    if "rewards" in groups and stage.estimator:
+        figures["return"] = weighted_mean(tf.reduce_mean(estimates.returns, -1), estimates.weights)
+        figures["advantage"] = weighted_mean(estimates.advantages, estimates.weights)
+    if "gradients" in groups and stage.terms:
+        figures["gradient_norm"] = tf.math.divide_no_nan(steps.gradient_norm, steps.steps)
+        figures["steps"] = steps.steps
+    return {f"{stage.label}/{key}": figure for key, figure in figures.items()}
+
+
+def of_policy(
+    groups: Collection[str],
+    before: ActionDistribution,
+    after: ActionDistribution,
+    weights: tf.Tensor,
+    layout: ActionLayout,
+) -> dict[str, tf.Tensor]:
+    """Entropy and KL(updated || previous), in all and, if there are several, for each action."""
+    per_component: dict[str, Packed] = {}
+    if "entropies" in groups:
+        per_component["entropy"] = after.each(lambda part: part.entropy())
+    if "kl" in groups:
+        per_component["kl_divergence"] = after.each(lambda new, old: new.kl(old), before)
+    figures = {}
+    for key, packed in per_component.items():
+        means = [weighted_mean(tf.reduce_sum(part, -1), weights) for part in layout.split(packed)]
+        figures[key] = tf.add_n(means)
+        if len(means) > 1:
+            figures |= {f"{key}/{name}": mean for name, mean in zip(layout.names, means)}
+    if "distributions" in groups and after.choices:
+        largest = tf.reduce_mean(tf.reduce_max(tf.nn.softmax(after.choices.logits), -1), -1)
+        figures["distributions/largest_probability"] = weighted_mean(largest, weights)
+    if "distributions" in groups and after.reals:
+        for key, values in getattr(after.reals, "base", after.reals)._asdict().items():
+            figures[f"distributions/{key}"] = weighted_mean(tf.reduce_mean(values, -1), weights)
+    return figures
+
+
+def flat_weights(groups: Collection[str], networks: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+    """Each distinct network's trainable weights as one vector, if a requested group reads them."""
+    if not {"updates", "variables", "histograms"} & set(groups):
+        return {}
+    names = {id(network): name for name, network in reversed(list(networks.items()))}
+    return {
+        name: tf.concat([tf.reshape(w, [-1]) for w in networks[name].trainable_variables], 0)
+        for name in names.values()
+    }
+
+
+def of_weights(
+    groups: Collection[str], before: Mapping[str, tf.Tensor], after: Mapping[str, tf.Tensor]
+) -> dict[str, tf.Tensor]:
+    """A figure that is not a scalar is to be logged as a histogram."""
+    figures = {}
+    for name, weights in after.items():
+        for group, values in (("variables", weights), ("updates", weights - before[name])):
+            if group in groups:
+                figures[f"{group}/{name}/norm"] = tf.norm(values)
+                figures[f"{group}/{name}/mean"] = tf.reduce_mean(values)
+                figures[f"{group}/{name}/variance"] = tf.math.reduce_variance(values)
+            if "histograms" in groups:
+                figures[f"{group}/{name}/histogram"] = values
+    return figures
+
+
+def of_schedules(groups: Collection[str], parts: Any) -> dict[str, tf.Tensor]:
+    found = find_schedules(parts) if "parameters" in groups else []
+    return {f"parameters/{i}_{schedule.name}": schedule() for i, schedule in enumerate(found)}
+
+
+def write(figures: Mapping[str, tf.Tensor], step: Any) -> None:
+    """Writes to the active TensorBoard writer, if there is one."""
+    for name, figure in figures.items():
+        (tf.summary.histogram if figure.shape.rank else tf.summary.scalar)(name, figure, step=step)

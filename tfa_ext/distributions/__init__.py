@@ -1,0 +1,20 @@
+"""Action distributions, and the only code that knows what a mask means."""
+
+from tfa_ext.distributions.families import Beta, Categorical, Gaussian, SquashedGaussian
+from tfa_ext.distributions.joint import ActionDistribution
+from tfa_ext.distributions.layout import ActionLayout, Packed
+from tfa_ext.distributions.masks import MASK_KEY, find_splitter, leaf_masks, split_mask
+
+__all__ = [
+    "MASK_KEY",
+    "ActionDistribution",
+    "ActionLayout",
+    "Beta",
+    "Categorical",
+    "Gaussian",
+    "Packed",
+    "SquashedGaussian",
+    "find_splitter",
+    "leaf_masks",
+    "split_mask",
+]

@@ -1,0 +1,168 @@
+"""Gymnasium tasks as one batched `PyEnvironment`."""
+
+import functools
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+from gymnasium import spaces
+from tf_agents.environments import py_environment
+from tf_agents.specs import array_spec
+from tf_agents.trajectories.time_step import TimeStep
+
+from tfa_ext import _seeds
+from tfa_ext._configurable import configurable
+from tfa_ext._errors import InputError, require, suggestion
+from tfa_ext._gym.tasks import Outcome, Tasks, make_task
+from tfa_ext._gym.vector import VectorTasks, is_vector
+from tfa_ext._gym.workers import WorkerTasks
+from tfa_ext._names import MASK_KEY
+from tfa_ext._tensors import Nest
+
+
+def load(
+    name: Any,
+    *,
+    batch_size: int = 1,
+    seed: int | None = None,
+    wrappers: Sequence[Callable[[Any], Any]] = (),
+    env_kwargs: Mapping[str, Any] | None = None,
+    workers: int = 0,
+) -> py_environment.PyEnvironment:
+    """Returns `batch_size` copies of a Gymnasium task, seeded apart.
+
+    A true end has discount 0 and a time limit discount 1; both keep the final observation. If the
+    task gives `info['action_mask']` or has an `action_masks()` method, observations become
+    `{'observation': ..., 'action_mask': ...}`. A Dict observation with that entry is left as it is.
+
+    Args:
+      name: a registered id; `module:Id`, which imports the module first; a function or class that
+        makes one task; or a Gymnasium vector environment or EnvPool, which has its own batch size.
+      wrappers: each is called on each task, innermost first.
+      env_kwargs: for the task's constructor.
+      workers: how many processes share the batch. They pay off when a step takes over 0.1 ms.
+    """
+    require(batch_size >= 1, f"batch_size must be at least 1, not {batch_size}.")
+    require(workers >= 0, f"workers cannot be {workers}.")
+    seed = _seeds.resolve(seed)
+    if is_vector(name):
+        vector = VectorTasks(name, seed)
+        require(
+            not (wrappers or env_kwargs or workers) and batch_size in (1, vector.size),
+            "A vector environment is already built: set its size and wrappers where you make it.",
+        )
+        return GymnasiumEnvironment(vector, vector.size)
+    require(
+        isinstance(name, str) or callable(name),
+        f"Give an environment's id, or a function that makes one, not {name!r}.",
+    )
+    source = _registered(name) if isinstance(name, str) else name
+    make = functools.partial(make_task, source, dict(env_kwargs or {}), tuple(wrappers))
+    seeds = [_seeds.derive(seed, f"environment {i}") for i in range(batch_size)]
+    workers = min(workers, batch_size)
+    tasks = WorkerTasks(make, seeds, workers) if workers else Tasks(make, seeds)
+    return GymnasiumEnvironment(tasks, batch_size)
+
+
+load = configurable(load, "load_environment")
+
+
+class GymnasiumEnvironment(py_environment.PyEnvironment):
+    """Adds TF-Agents' specs and time steps to a batch of tasks."""
+
+    def __init__(self, tasks: Any, batch_size: int) -> None:
+        super().__init__()
+        self._tasks, self._batch_size = tasks, batch_size
+        observation_space, action_space, reward_shape, mask = tasks.describe()
+        self._observation_spec, self._action_spec = _spec(observation_space), _spec(action_space)
+        self._reward_spec = array_spec.ArraySpec(reward_shape, np.float32, "reward")
+        self._has_mask = mask is not None
+        if self._has_mask:
+            mask_spec = tf.nest.map_structure(lambda x: array_spec.ArraySpec(x.shape, bool), mask)
+            self._observation_spec = {"observation": self._observation_spec, MASK_KEY: mask_spec}
+
+    @property
+    def batched(self) -> bool:
+        return True
+
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size
+
+    def observation_spec(self) -> Nest:
+        return self._observation_spec
+
+    def action_spec(self) -> Nest:
+        return self._action_spec
+
+    def reward_spec(self) -> Nest:
+        return self._reward_spec
+
+    def get_state(self) -> Any:
+        """Each task's random state at its episode's start, and the actions since."""
+        return {"tasks": self._tasks.get_state(), "now": tf.nest.flatten(self._current_time_step)}
+
+    def set_state(self, state: Any) -> None:
+        """Replays those episodes. Raises NotImplementedError if they turn out otherwise."""
+        if not self._tasks.set_state(state["tasks"]):
+            raise NotImplementedError("The task has state beyond its random generator and actions.")
+        self._current_time_step = tf.nest.pack_sequence_as(self.time_step_spec(), state["now"])
+
+    def render(self, mode: str = "rgb_array") -> Any:
+        return self._tasks.render()
+
+    def close(self) -> None:
+        self._tasks.close()
+
+    def _reset(self) -> TimeStep:
+        return self._time_step(self._tasks.reset())
+
+    def _step(self, action: Nest) -> TimeStep:
+        return self._time_step(self._tasks.step(action))
+
+    def _time_step(self, outcome: Outcome) -> TimeStep:
+        step_type, reward, discount, observation, mask = outcome
+        if self._has_mask:
+            observation = {"observation": observation, MASK_KEY: mask}
+        return TimeStep(step_type, reward, discount, observation)
+
+
+def _registered(name: str) -> gymnasium.envs.registration.EnvSpec:
+    module, _, task = name.rpartition(":")
+    try:
+        if module:
+            importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(f"Cannot load '{name}': {error}. Install it, or run from its folder.") from None
+    versions = [spec for spec in gymnasium.registry.values() if task in (spec.id, spec.name)]
+    require(
+        versions,
+        f"Unknown environment '{name}'.{suggestion(task, gymnasium.registry)} "
+        "For your own, write module:Id.",
+    )
+    return max(versions, key=lambda spec: spec.version or 0)
+
+
+def _spec(space: spaces.Space) -> Nest:
+    bounded = functools.partial(array_spec.BoundedArraySpec, space.shape, space.dtype)
+    if isinstance(space, spaces.Dict):
+        return {key: _spec(part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_spec, space))
+    if isinstance(space, spaces.Discrete):
+        return bounded(space.start, space.start + space.n - 1)
+    if isinstance(space, spaces.MultiDiscrete):
+        return bounded(space.start, space.start + space.nvec - 1)
+    if isinstance(space, spaces.MultiBinary):
+        return bounded(0, 1)
+    require(
+        isinstance(space, spaces.Box),
+        f"The space {space} has no fixed shape: wrap the task to give Box, Discrete, "
+        "MultiDiscrete, MultiBinary, or a Dict or Tuple of them.",
+    )
+    if space.dtype == bool:
+        return array_spec.ArraySpec(space.shape, bool)
+    return bounded(space.low, space.high)

@@ -1,0 +1,20 @@
+"""From rewards to returns and advantages. Only this layer knows about episode ends."""
+
+from tfa_ext.estimators.bootstraps import (
+    Bootstrap,
+    GreedyBootstrap,
+    RecordedBootstrap,
+    SoftBootstrap,
+    ValueBootstrap,
+)
+from tfa_ext.estimators.estimator import Estimates, Estimator
+
+__all__ = [
+    "Bootstrap",
+    "Estimates",
+    "Estimator",
+    "GreedyBootstrap",
+    "RecordedBootstrap",
+    "SoftBootstrap",
+    "ValueBootstrap",
+]

@@ -1,0 +1,25 @@
+"""Networks are a trunk and a head. They take no specs: the agent or policy builds them."""
+
+from tfa_ext.networks.base import Network
+from tfa_ext.networks.ensemble import EnsembleQNetwork
+from tfa_ext.networks.policy import PolicyNetwork
+from tfa_ext.networks.preprocessing import Preprocessing
+from tfa_ext.networks.trunks import Trunk
+from tfa_ext.networks.values import (
+    ActionValueNetwork,
+    QTableNetwork,
+    StateValueNetwork,
+    Temperature,
+)
+
+__all__ = [
+    "ActionValueNetwork",
+    "EnsembleQNetwork",
+    "Network",
+    "PolicyNetwork",
+    "Preprocessing",
+    "QTableNetwork",
+    "StateValueNetwork",
+    "Temperature",
+    "Trunk",
+]

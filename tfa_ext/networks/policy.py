@@ -1,0 +1,118 @@
+"""The actor: a distribution over any nest of actions."""
+
+from typing import Any, Literal
+
+import numpy as np
+import tensorflow as tf
+
+from tfa_ext._configurable import configurable
+from tfa_ext._errors import require
+from tfa_ext._tensors import dimensions
+from tfa_ext.distributions import ActionDistribution, Beta, Categorical, Gaussian, SquashedGaussian
+from tfa_ext.networks import encoding
+from tfa_ext.networks.base import Network, Prediction
+
+_LOG_STD_RANGE = (-20.0, 2.0)
+
+
+@configurable
+class PolicyNetwork(Network):
+    """Integers get a categorical head, bools and bits a Bernoulli one, and floats `real_head`.
+
+    Args:
+      trunk: a `Trunk`, or a TF-Agents network or Keras model that gives features. A stock actor
+        network, which gives distributions, is used as it is.
+      real_head: "gaussian" (clipped to any bounds), "squashed" (through tanh) or "beta".
+      log_std: where the log deviation starts, in units of half the action's range.
+      state_dependent_std: whether the deviation is an output rather than one learned vector.
+    """
+
+    gives = frozenset({"distribution"})
+
+    def __init__(
+        self,
+        trunk: Any = None,
+        real_head: Literal["gaussian", "squashed", "beta"] = "gaussian",
+        log_std: float = 0.0,
+        state_dependent_std: bool = False,
+    ) -> None:
+        super().__init__(trunk)
+        self._real_head, self._initial_log_std = real_head, log_std
+        self._state_dependent_std = state_dependent_std
+
+    def add_value_head(self) -> None:
+        """Makes the network its own baseline."""
+        self.gives = self.gives | {"value"}
+
+    def _build_head(self) -> None:
+        layout, reals = self.layout, len(self.layout.low)
+        require(
+            self._real_head == "gaussian" or layout.is_bounded.all(),
+            f"The {self._real_head} head needs finite bounds on every float action: "
+            "bound the action space, or use real_head='gaussian'.",
+        )
+        if layout.has_choices:
+            # A binary component has one free logit, beside a fixed zero.
+            self._is_free = layout.in_range.copy()
+            self._is_free[layout.is_binary, 0] = False
+            self._logits = self._linear(int(self._is_free.sum()), "logits", 0.01)
+        if layout.has_reals:
+            self._location = self._linear(reals, "location", 0.01)
+            if self._state_dependent_std or self._real_head == "beta":
+                self._spread = self._linear(reals, "spread", 0.01)
+            else:
+                self._log_std = tf.Variable(tf.zeros([reals]), name="log_std")
+        if "value" in self.gives:
+            self._value = self._linear(self.heads, "value")
+
+    def _head(self, features: Any, mask: Any) -> Prediction:
+        if not tf.is_tensor(features):
+            return Prediction(self._from_stock_actor(features, mask))
+        choices = self._choices(features, mask) if self.layout.has_choices else ()
+        reals = self._reals(features) if self.layout.has_reals else ()
+        value = self._value(features) if "value" in self.gives else ()
+        return Prediction(ActionDistribution(choices, reals), value)
+
+    def _choices(self, features: tf.Tensor, mask: Any) -> Categorical:
+        free, is_free = self._logits(features), self._is_free
+        if is_free.all():
+            return Categorical.masked(tf.reshape(free, [-1, *is_free.shape]), mask)
+        columns = np.maximum(np.cumsum(is_free) - 1, 0).reshape(is_free.shape)
+        return Categorical.masked(tf.where(is_free, tf.gather(free, columns, axis=1), 0.0), mask)
+
+    def _reals(self, features: tf.Tensor) -> Any:
+        location = self._location(features)
+
+        def per_step(values: Any) -> tf.Tensor:
+            return tf.broadcast_to(values, dimensions(location))
+
+        center, radius = self.layout.center_and_radius()
+        if self._real_head == "beta":
+            shapes = 1 + tf.nn.softplus(location), 1 + tf.nn.softplus(self._spread(features))
+            return Beta(*shapes, per_step(center), per_step(radius))
+        learned = self._spread(features) if self._state_dependent_std else self._log_std
+        log_std = tf.clip_by_value(learned + self._initial_log_std, *_LOG_STD_RANGE)
+        if self._real_head == "squashed":
+            base = Gaussian(location, per_step(log_std))
+            return SquashedGaussian(base, per_step(center), per_step(radius))
+        return Gaussian(center + radius * location, per_step(log_std + np.log(radius)))
+
+    def _from_stock_actor(self, leaves: list[dict[str, tf.Tensor]], mask: Any) -> Any:
+        require(
+            "value" not in self.gives,
+            "A stock actor network has no features for a value head: give a separate `baseline`.",
+        )
+        if hasattr(self, "_log_std"):
+            del self._log_std  # The actor has its own.
+        width, logits = self.layout.width, []
+        for leaf in (leaf["logits"] for leaf in leaves if "logits" in leaf):
+            leaf = tf.reshape(leaf, [dimensions(leaf)[0], leaf.shape[1:-1].num_elements(), -1])
+            logits.append(tf.pad(leaf, [[0, 0], [0, 0], [0, width - leaf.shape[-1]]]))
+        normals = [
+            [encoding.flatten(leaf[key]) for leaf in leaves if key in leaf]
+            for key in ("mean", "log_std")
+        ]
+        return ActionDistribution(
+            Categorical.masked(tf.concat(logits, 1), mask) if logits else (),
+            Gaussian(*map(encoding.join, normals)) if normals[0] else (),
+        )

@@ -1,0 +1,115 @@
+"""What happens to observations and rewards before any network or estimator sees them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.specs import tensor_spec
+
+from tfa_ext._configurable import configurable
+from tfa_ext._errors import require
+from tfa_ext._names import FIRST
+from tfa_ext._tensors import Nest, dimensions, reshape_outer
+from tfa_ext.distributions import ActionLayout, find_splitter
+from tfa_ext.distributions.masks import Splitter
+from tfa_ext.networks import encoding
+from tfa_ext.networks.steps import Steps
+
+_CLIP = 10.0
+
+
+class RunningMoments(tf.Module):
+    """The mean and variance of everything seen so far; 0 and 1 before anything is."""
+
+    def __init__(self, shape: Any) -> None:
+        super().__init__()
+        self.count = tf.Variable(0.0, trainable=False, name="count")
+        self.mean = tf.Variable(tf.zeros(shape), trainable=False, name="mean")
+        self.variance = tf.Variable(tf.ones(shape), trainable=False, name="variance")
+
+    def update(self, values: tf.Tensor, weights: tf.Tensor) -> None:
+        """Merges in `values`, [N, *shape], each counted `weights`, [N], times."""
+        added = tf.reduce_sum(weights)
+        shares = tf.reshape(weights / tf.maximum(added, 1e-8), [-1] + [1] * self.mean.shape.rank)
+        mean = tf.reduce_sum(shares * values, 0)
+        variance = tf.reduce_sum(shares * tf.square(values - mean), 0)
+        new = added / tf.maximum(self.count + added, 1e-8)
+        shift = mean - self.mean
+        self.variance.assign((1 - new) * (self.variance + new * shift**2) + new * variance)
+        self.mean.assign_add(new * shift)
+        self.count.assign_add(added)
+
+    def normalize(self, values: tf.Tensor) -> tf.Tensor:
+        scaled = (values - self.mean) * tf.math.rsqrt(self.variance + 1e-8)
+        return tf.clip_by_value(scaled, -_CLIP, _CLIP)
+
+
+@configurable
+class Preprocessing(tf.Module):
+    """Applied alike in acting, in training and in the export. Memories hold raw data.
+
+    Args:
+      observation: maps a batch of observations, [N, ...] without the mask, with TensorFlow ops.
+      reward: maps rewards entry by entry, with TensorFlow ops.
+      normalize: subtract a running mean, divide by a running deviation and clip to [-10, 10].
+        Masks, categories, bits and images are left alone. The statistics move after each update,
+        so an update sees its data as the collecting policy did.
+    """
+
+    def __init__(
+        self,
+        observation: Callable[[Any], Any] | None = None,
+        reward: Callable[[Any], Any] | None = None,
+        normalize: bool = False,
+    ) -> None:
+        super().__init__()
+        self._observation, self._reward, self._normalize = observation, reward, normalize
+        self.is_built = False
+
+    def build(self, observation_spec: Nest, layout: ActionLayout, splitter: Splitter | None) -> None:
+        """Works out `output_spec`, the spec of what networks get."""
+        require(not self.is_built, "This Preprocessing is in use: give each agent its own.")
+        self.splitter, self._layout = find_splitter(observation_spec, splitter), layout
+        example = tensor_spec.zero_spec_nest(observation_spec, outer_dims=[2])
+        # Whatever passes through untouched keeps its bounds, and so can be one-hot encoded.
+        kept = dict(zip(map(id, tf.nest.flatten(example)), tf.nest.flatten(observation_spec)))
+        mapped, _ = self._split_and_map(example, [2])
+        specs = [
+            kept.get(id(leaf)) or tf.TensorSpec(leaf.shape[1:], leaf.dtype)
+            for leaf in tf.nest.flatten(mapped)
+        ]
+        self._moments = {}
+        for i, spec in enumerate(specs):
+            if self._normalize and encoding.is_magnitude(spec):
+                self._moments[str(i)] = RunningMoments(spec.shape)
+                specs[i] = tf.TensorSpec(spec.shape, tf.float32)
+        self.output_spec = tf.nest.pack_sequence_as(mapped, specs)
+        self.is_built = True
+
+    def steps(self, observation: Nest, step_type: tf.Tensor) -> Steps:
+        """Turns raw observations with outer shape [B] or [B, T] into network input."""
+        mapped, mask = self._split_and_map(observation, dimensions(step_type))
+        leaves = tf.nest.flatten(mapped)
+        for i, moments in self._moments.items():
+            leaves[int(i)] = moments.normalize(tf.cast(leaves[int(i)], tf.float32))
+        return Steps(tf.nest.pack_sequence_as(mapped, leaves), mask, tf.equal(step_type, FIRST))
+
+    def rewards(self, reward: tf.Tensor) -> tf.Tensor:
+        return tf.cast(self._reward(reward) if self._reward else reward, tf.float32)
+
+    def update(self, observation: Nest, weights: tf.Tensor) -> None:
+        """Adds raw observations, [B, T, ...], to the statistics with `weights`, [B, T]."""
+        if self._moments:
+            mapped, _ = self._split_and_map(observation, dimensions(weights))
+            leaves = tf.nest.flatten(reshape_outer(mapped, 2, [-1]))
+            for i, moments in self._moments.items():
+                moments.update(tf.cast(leaves[int(i)], tf.float32), tf.reshape(weights, [-1]))
+
+    def _split_and_map(self, observation: Nest, outer: list[Any]) -> tuple[Nest, Any]:
+        observation, mask = self.splitter(observation) if self.splitter else (observation, None)
+        if self._observation and len(outer) == 1:
+            observation = self._observation(observation)
+        elif self._observation:
+            mapped = self._observation(reshape_outer(observation, len(outer), [-1]))
+            observation = reshape_outer(mapped, 1, outer)
+        return observation, self._layout.pack_mask(mask, outer)

@@ -1,0 +1,204 @@
+"""The standard trunk: encoders, an optional recurrent cell, then dense layers."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal
+
+import tensorflow as tf
+from tf_agents.keras_layers.permanent_variable_rate_dropout import PermanentVariableRateDropout
+
+from tfa_ext import _seeds
+from tfa_ext._configurable import configurable
+from tfa_ext._errors import InputError, require
+from tfa_ext._tensors import Nest, reshape_outer, zero_rows
+from tfa_ext.distributions import ActionLayout, Packed
+from tfa_ext.networks import encoding
+from tfa_ext.networks.steps import Mode, Steps, unroll
+from tfa_ext.schedules import Parameter
+
+_LARGE_IMAGE_STACK = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_SMALL_IMAGE_STACK = ((16, 3, 1),)
+
+
+class BaseTrunk(tf.Module):
+    """Maps steps to features, [N, F], for the N steps of the outer shape, row by row."""
+
+    orthogonal = False
+    state_spec: Nest = ()
+
+    def build(self, observation_spec: Nest, layout: ActionLayout, seed: int) -> None:
+        raise NotImplementedError
+
+    def __call__(
+        self, steps: Steps, state: Nest, mode: Mode, action: Packed | None = None
+    ) -> tuple[Any, Nest]:
+        """Returns the features and the state after each step. A critic passes `action`."""
+        raise NotImplementedError
+
+    def remember(self, state: Nest, action: Packed) -> Nest:
+        """Adds the action that was chosen to the state after a step."""
+        return state
+
+    def copy(self) -> "BaseTrunk":
+        """An unbuilt trunk of the same design."""
+        raise NotImplementedError
+
+
+@configurable
+class Trunk(BaseTrunk):
+    """Encodes any nest of observations: categories one-hot, images through convolutions.
+
+    Args:
+      hidden: the sizes of the dense layers; () leaves the network linear.
+      activation: a Keras activation, or its name.
+      convolutions: (filters, kernel size, stride) of each ReLU layer for images. None picks three
+        layers for sides of 36 or more, and else one 3 x 3 layer of 16; () flattens images.
+      cell, cell_size: a recurrent cell before the dense layers. Its state is zero at each
+        episode's start.
+      previous_action: also read the last action, one-hot; zeros at each episode's start.
+      input_dropout: the dropout rate on the inputs of the dense layers.
+      hidden_dropout: the rate after every dense layer, or a list with one rate for each.
+      orthogonal: start from orthogonal weights, as suits policy gradients, or small uniform ones.
+    """
+
+    def __init__(
+        self,
+        hidden: Sequence[int] = (64, 64),
+        activation: str | Callable[[Any], Any] = "tanh",
+        convolutions: Sequence[Sequence[int]] | None = None,
+        cell: Literal["lstm", "gru"] | None = None,
+        cell_size: int = 64,
+        previous_action: bool = False,
+        input_dropout: Parameter = 0.0,
+        hidden_dropout: Parameter | Sequence[Parameter] = 0.0,
+        orthogonal: bool = True,
+    ) -> None:
+        super().__init__()
+        rates = hidden_dropout if isinstance(hidden_dropout, tuple) else None
+        rates = (hidden_dropout,) * len(hidden) if rates is None else rates
+        require(len(rates) == len(hidden), "Trunk.hidden_dropout needs a rate per hidden layer.")
+        require(all(size > 0 for size in hidden), f"Trunk.hidden sizes must be positive: {hidden}.")
+        for rate in (input_dropout, *rates):
+            require(callable(rate) or 0 <= rate < 1, f"A dropout rate must be in [0, 1): {rate}.")
+        try:
+            self._activation = tf.keras.activations.get(activation)
+        except ValueError:
+            raise InputError(f"Unknown activation {activation!r}: try 'relu' or 'tanh'.") from None
+        self._hidden, self._convolutions, self._rates = hidden, convolutions, rates
+        self._cell_kind, self._cell_size = cell, cell_size
+        self._previous_action, self._input_dropout = previous_action, input_dropout
+        self.orthogonal = orthogonal
+        self._is_built = False
+
+    def copy(self) -> "Trunk":
+        return Trunk(
+            tuple(self._hidden),
+            self._activation,
+            self._convolutions and tuple(map(tuple, self._convolutions)),
+            self._cell_kind,
+            self._cell_size,
+            self._previous_action,
+            self._input_dropout,
+            tuple(self._rates),
+            self.orthogonal,
+        )
+
+    def build(self, observation_spec: Nest, layout: ActionLayout, seed: int) -> None:
+        if self._is_built:  # Several heads may share one trunk.
+            return
+        self._is_built, self._layout = True, layout
+        self._specs = tf.nest.flatten(observation_spec)
+        seeds = (_seeds.derive(seed, f"layer {i}") for i in itertools.count())
+        self._encoders = [self._image_layers(spec, seeds) for spec in self._specs]
+        self._layers = _dropout_layer(self._input_dropout)
+        for size, rate in zip(self._hidden, self._rates):
+            start = initializer(self.orthogonal, math.sqrt(2), next(seeds))
+            self._layers.append(tf.keras.layers.Dense(size, self._activation, True, start))
+            self._layers.extend(_dropout_layer(rate))
+        state: dict[str, Any] = {}
+        if self._cell_kind:
+            is_lstm = self._cell_kind == "lstm"
+            self._cell = (tf.keras.layers.LSTMCell if is_lstm else tf.keras.layers.GRUCell)(
+                self._cell_size,
+                kernel_initializer=tf.keras.initializers.GlorotUniform(next(seeds)),
+                recurrent_initializer=tf.keras.initializers.Orthogonal(seed=next(seeds)),
+            )
+            state["cell"] = (tf.TensorSpec([self._cell_size]),) * (2 if is_lstm else 1)
+        if self._previous_action:
+            state["action"] = tf.TensorSpec([encoding.action_size(layout)])
+        self.state_spec = state or ()
+
+    def __call__(
+        self, steps: Steps, state: Nest, mode: Mode, action: Packed | None = None
+    ) -> tuple[tf.Tensor, Nest]:
+        leaves = merge_outer(tf.nest.flatten(steps.observation), steps)
+        parts = [self._encode(*each) for each in zip(leaves, self._specs, self._encoders)]
+        after = {}
+        if self._previous_action:
+            previous, after["action"] = self._actions_around(steps, state["action"])
+            parts.append(merge_outer(previous, steps))
+        features = encoding.join(parts)
+        if self._cell_kind:
+            features, after["cell"] = unroll(
+                self._advance_cell, features, steps.is_first, tuple(state["cell"]), mode.burn_in
+            )
+        if action is not None:
+            taken = encoding.action_vector(merge_outer(action, steps), self._layout)
+            features = tf.concat([features, taken], -1)
+        for layer in self._layers:
+            features = layer(features)
+        return features, after or ()
+
+    def remember(self, state: Nest, action: Packed) -> Nest:
+        if not self._previous_action:
+            return state
+        return {**state, "action": encoding.action_vector(action, self._layout)}
+
+    def _advance_cell(self, inputs: tf.Tensor, state: Nest) -> tuple[tf.Tensor, Nest]:
+        output, after = self._cell(inputs, list(state))
+        return output, tuple(after)
+
+    def _actions_around(self, steps: Steps, stored: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        if steps.is_first.shape.rank == 1:
+            return zero_rows(steps.is_first, stored), stored
+        taken = encoding.action_vector(steps.action, self._layout)
+        previous = tf.concat([stored[:, tf.newaxis], taken[:, :-1]], 1)
+        return zero_rows(steps.is_first, previous), taken
+
+    def _image_layers(self, spec: tf.TensorSpec, seeds: Iterator[int]) -> list[Any]:
+        if not encoding.is_image(spec):
+            return []
+        stack = self._convolutions
+        if stack is None:
+            stack = _LARGE_IMAGE_STACK if sorted(spec.shape)[-2] >= 36 else _SMALL_IMAGE_STACK
+        return [
+            tf.keras.layers.Conv2D(
+                *layer,
+                activation="relu",
+                kernel_initializer=initializer(self.orthogonal, math.sqrt(2), next(seeds)),
+            )
+            for layer in stack
+        ]
+
+    def _encode(self, leaf: tf.Tensor, spec: tf.TensorSpec, layers: list[Any]) -> tf.Tensor:
+        if not layers:
+            return encoding.as_vector(leaf, spec)
+        image = encoding.as_image(leaf, spec)
+        for layer in layers:
+            image = layer(image)
+        return encoding.flatten(image)
+
+
+def initializer(orthogonal: bool, gain: float, seed: int) -> tf.keras.initializers.Initializer:
+    if orthogonal:
+        return tf.keras.initializers.Orthogonal(gain, seed)
+    return tf.keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform", seed)
+
+
+def merge_outer(nest: Nest, steps: Steps) -> Nest:
+    return nest if steps.is_first.shape.rank == 1 else reshape_outer(nest, 2, [-1])
+
+
+def _dropout_layer(rate: Parameter) -> list[Any]:
+    return [PermanentVariableRateDropout(rate)] if rate else []

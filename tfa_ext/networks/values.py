@@ -1,0 +1,113 @@
+"""Critics: V(s), Q(s, a) for any action, and a table of Q(s, .) for discrete ones."""
+
+import math
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.networks import q_network, q_rnn_network
+
+from tfa_ext._configurable import configurable
+from tfa_ext._errors import require
+from tfa_ext.distributions import ActionDistribution, Categorical
+from tfa_ext.networks.base import Network, Prediction
+from tfa_ext.networks.external import ExternalTrunk
+from tfa_ext.networks.trunks import Trunk
+
+
+@configurable
+class StateValueNetwork(Network):
+    """V(s). A TF-Agents network or Keras model that gives one number a step is used as it is."""
+
+    gives = frozenset({"value"})
+
+    def __init__(self, trunk: Any = None) -> None:
+        super().__init__(trunk)
+
+    def _build_head(self) -> None:
+        self._value = self._linear(self.heads, "value")
+
+    def _head(self, features: tf.Tensor, mask: Any) -> Prediction:
+        if isinstance(self.trunk, ExternalTrunk) and features.shape[1:].num_elements() == 1:
+            return Prediction(value=tf.reshape(features, [-1, 1]))
+        return Prediction(value=self._value(features))
+
+
+@configurable
+class ActionValueNetwork(StateValueNetwork):
+    """Q(s, a), with the action as an input. A user's model is called on (observation, action)."""
+
+    gives = frozenset({"action_value"})
+    takes_action = True
+
+    def __init__(self, trunk: Any = None) -> None:
+        super().__init__(trunk)
+
+
+@configurable
+class QTableNetwork(Network):
+    """Q of every discrete action, from a linear output. It acts by softmax or argmax over Q.
+
+    A vector action gets a row of values for each component: Q(s, a) is the mean of the chosen
+    entries, and V(s) the mean of the rows' largest allowed ones.
+
+    Args:
+      trunk: a `Trunk`, a TF-Agents network or a Keras model.
+      dueling: Q = V + A - mean(A), with the mean over all of a component's values.
+      trunk_gives_q: the trunk's output is Q itself. By default true of the stock Q networks.
+    """
+
+    gives = frozenset({"distribution", "value", "action_value"})
+
+    def __init__(
+        self, trunk: Any = None, dueling: bool = False, trunk_gives_q: bool | None = None
+    ) -> None:
+        super().__init__(Trunk(activation="relu", orthogonal=False) if trunk is None else trunk)
+        is_stock = isinstance(trunk, q_network.QNetwork | q_rnn_network.QRnnNetwork)
+        self._trunk_gives_q = is_stock if trunk_gives_q is None else trunk_gives_q
+        require(
+            not (dueling and self._trunk_gives_q),
+            "dueling needs features, but this trunk gives Q values: use a Trunk, or drop dueling.",
+        )
+        self._dueling = dueling
+
+    def _build_head(self) -> None:
+        self.layout.require_discrete("A Q table", "use ppo, sac, td3 or ddpg")
+        if not self._trunk_gives_q:
+            self._q = self._linear(self.heads * self.layout.in_range.size, "q")
+        if self._dueling:
+            self._value = self._linear(self.heads, "value")
+
+    def _head(self, features: tf.Tensor, mask: Any) -> Prediction:
+        in_range = self.layout.in_range
+        q = features if self._trunk_gives_q else self._q(features)
+        require(
+            q.shape[1:].num_elements() == self.heads * in_range.size,
+            f"The Q network gives {q.shape[1:]} values a step; the actions need {in_range.shape}.",
+        )
+        table = tf.reshape(q, [-1, self.heads, *in_range.shape])
+        if self._dueling:
+            shares = (in_range / in_range.sum(-1, keepdims=True)).astype("float32")
+            table -= tf.reduce_sum(table * shares, -1, keepdims=True)
+            table += tf.reshape(self._value(features), [-1, self.heads, 1, 1])
+        scores = tf.reduce_mean(table, 1) if self.heads > 1 else tf.squeeze(table, 1)
+        best = tf.reduce_max(per_head(table, mask).logits, -1)
+        distribution = ActionDistribution(Categorical.masked(scores, mask))
+        return Prediction(distribution, tf.reduce_mean(best, -1), table)
+
+
+def per_head(table: tf.Tensor, mask: Any) -> Categorical:
+    """Each head's own preferences, from a table [..., H, C, n] and a mask [..., C, n]."""
+    return Categorical.masked(table, tf.expand_dims(mask, -3) if tf.is_tensor(mask) else ())
+
+
+@configurable
+class Temperature(tf.Module):
+    """A learned positive number, such as the weight of entropy in SAC."""
+
+    gives = frozenset({"temperature"})
+
+    def __init__(self, initial: float = 1.0) -> None:
+        super().__init__()
+        require(initial > 0, f"Temperature.initial must be positive, not {initial}.")
+        self.log_value = tf.Variable(math.log(initial), name="log_temperature")
+        self.weights = [self.log_value]

@@ -1,0 +1,27 @@
+"""Losses per sample. They add and scale: `PolicyGradient(clip=0.2) + 0.01 * Entropy()`."""
+
+from tfa_ext.networks.outputs import Outputs
+from tfa_ext.objectives.base import Objective, WeightedSum
+from tfa_ext.objectives.policy import Entropy, Imitation, KlPenalty, PolicyGradient
+from tfa_ext.objectives.through_critic import (
+    DeterministicPolicyGradient,
+    SoftPolicyGradient,
+    TargetEntropy,
+)
+from tfa_ext.objectives.value import L2, ActionValue, StateValue
+
+__all__ = [
+    "L2",
+    "ActionValue",
+    "DeterministicPolicyGradient",
+    "Entropy",
+    "Imitation",
+    "KlPenalty",
+    "Objective",
+    "Outputs",
+    "PolicyGradient",
+    "SoftPolicyGradient",
+    "StateValue",
+    "TargetEntropy",
+    "WeightedSum",
+]

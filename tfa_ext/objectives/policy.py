@@ -1,0 +1,93 @@
+"""Objectives on a policy's distribution. Log-probabilities are sums over action components."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfa_ext import schedules
+from tfa_ext._configurable import configurable
+from tfa_ext._errors import require
+from tfa_ext._tensors import Nest, weighted_mean
+from tfa_ext.estimators import Estimates
+from tfa_ext.networks.outputs import Outputs
+from tfa_ext.objectives.base import Objective
+from tfa_ext.schedules import Parameter
+
+_LOG_RATIO_LIMIT = 13.8
+
+
+@configurable
+class PolicyGradient(Objective):
+    """-log pi(a|s) * A; with `ratio`, -u * A; with `clip` c, -min(u A, clip(u, 1 - c, 1 + c) A).
+
+    u is pi(a|s) over its value at the start of the update.
+    """
+
+    needs = "distribution"
+
+    def __init__(self, ratio: bool = False, clip: Parameter | None = None) -> None:
+        super().__init__()
+        require(not isinstance(clip, float) or clip > 0, f"clip must be positive or None: {clip}.")
+        self._is_ratio, self._clip = ratio or clip is not None, clip
+
+    def reference(self, outputs: Outputs) -> Nest:
+        return outputs.log_prob() if self._is_ratio else ()
+
+    def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
+        if not self._is_ratio:
+            return -outputs.log_prob() * estimates.advantages
+        ratio = _ratio(outputs, reference)
+        if self._clip is None:
+            return -ratio * estimates.advantages
+        clip = schedules.value(self._clip)
+        clipped = tf.clip_by_value(ratio, 1 - clip, 1 + clip)
+        return -tf.minimum(ratio * estimates.advantages, clipped * estimates.advantages)
+
+    def figures(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> dict[str, Any]:
+        if self._clip is None:
+            return {}
+        is_clipped = tf.abs(_ratio(outputs, reference) - 1) > schedules.value(self._clip)
+        return {"clip_fraction": weighted_mean(tf.cast(is_clipped, tf.float32), estimates.weights)}
+
+
+@configurable
+class Entropy(Objective):
+    """Minus the entropy over the allowed actions, so that a positive weight is a bonus."""
+
+    needs = "distribution"
+    needs_returns = False
+    is_regularizer = True
+
+    def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
+        return -outputs.distribution().entropy()
+
+
+@configurable
+class KlPenalty(Objective):
+    """KL(pi at the start of the update || pi)."""
+
+    needs = "distribution"
+    needs_returns = False
+    is_regularizer = True
+
+    def reference(self, outputs: Outputs) -> Nest:
+        return outputs.distribution()
+
+    def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
+        return reference.kl(outputs.distribution())
+
+
+@configurable
+class Imitation(Objective):
+    """-log pi(a|s) for the recorded actions, whatever they earned."""
+
+    needs = "distribution"
+    needs_returns = False
+
+    def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
+        return -outputs.log_prob()
+
+
+def _ratio(outputs: Outputs, reference: tf.Tensor) -> tf.Tensor:
+    change = outputs.log_prob() - reference
+    return tf.exp(tf.clip_by_value(change, -_LOG_RATIO_LIMIT, _LOG_RATIO_LIMIT))

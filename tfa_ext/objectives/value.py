@@ -1,0 +1,85 @@
+"""Regression on returns, and weight decay."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfa_ext._configurable import configurable
+from tfa_ext._errors import require
+from tfa_ext._tensors import Nest, unique, weighted_mean
+from tfa_ext.estimators import Estimates
+from tfa_ext.networks.outputs import Outputs
+from tfa_ext.objectives.base import Objective
+
+
+class Regression(Objective):
+    """d^2 / 2 for the error d, or beyond |d| = `huber`, huber * (|d| - huber / 2).
+
+    The target is always the return, never the advantage. Losses are averaged over value heads.
+    """
+
+    def __init__(self, huber: float | None = None) -> None:
+        super().__init__()
+        require(huber is None or huber > 0, f"huber must be positive or None, not {huber}.")
+        self._huber = huber
+
+    def prediction(self, outputs: Outputs) -> tf.Tensor:
+        raise NotImplementedError
+
+    def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
+        error = self.prediction(outputs) - estimates.returns
+        if self._huber is None:
+            return tf.reduce_mean(tf.square(error), -1) / 2
+        near = tf.minimum(tf.abs(error), self._huber)
+        return tf.reduce_mean(near * (tf.abs(error) - near / 2), -1)
+
+    def errors(self, outputs: Outputs, estimates: Estimates) -> tf.Tensor:
+        return tf.reduce_mean(tf.abs(self.prediction(outputs) - estimates.returns), -1)
+
+    def figures(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> dict[str, Any]:
+        def variance(values: tf.Tensor) -> tf.Tensor:
+            values = tf.reduce_mean(values, -1)
+            centered = values - weighted_mean(values, estimates.weights)
+            return weighted_mean(tf.square(centered), estimates.weights)
+
+        left, whole = variance(estimates.returns - self.prediction(outputs)), variance(estimates[0])
+        return {"explained_variance": tf.math.divide_no_nan(whole - left, whole)}
+
+
+@configurable
+class StateValue(Regression):
+    """Fits V(s) to the return, with a squared loss or, given `huber`, a Huber loss."""
+
+    needs = "value"
+
+    def __init__(self, huber: float | None = None) -> None:
+        super().__init__(huber)
+
+    def prediction(self, outputs: Outputs) -> tf.Tensor:
+        return outputs.value()
+
+
+@configurable
+class ActionValue(Regression):
+    """Fits Q(s, a) to the return. Any dropout is on, with a fresh draw for each sample."""
+
+    needs = "action_value"
+
+    def __init__(self, huber: float | None = None) -> None:
+        super().__init__(huber)
+
+    def prediction(self, outputs: Outputs) -> tf.Tensor:
+        return outputs.action_value()
+
+
+@configurable
+class L2(Objective):
+    """The sum of squares of the trunk weights that its stage trains, each once. Heads are exempt."""
+
+    needs_returns = False
+    is_regularizer = True
+
+    def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
+        trunks = [getattr(outputs.network(name), "trunk", None) for name in outputs.trained]
+        weights = unique([w for trunk in trunks if trunk for w in trunk.trainable_variables])
+        return sum(tf.reduce_sum(tf.square(w)) for w in weights) * tf.ones_like(estimates.weights)

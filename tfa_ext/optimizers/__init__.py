@@ -1,0 +1,25 @@
+"""Optimizers move variables to solve a `Problem`, and know nothing of RL. Wrappers nest freely."""
+
+from tfa_ext.optimizers.base import Figures, Optimizer, Problem
+from tfa_ext.optimizers.direct import Evolution, Gradient, Synchronization
+from tfa_ext.optimizers.guards import ClipStep, DoubleCheck, KlStop, LineSearch
+from tfa_ext.optimizers.loops import InSequence, Minibatches, MultiStep, Subsample
+from tfa_ext.optimizers.natural import NaturalGradient
+
+__all__ = [
+    "ClipStep",
+    "DoubleCheck",
+    "Evolution",
+    "Figures",
+    "Gradient",
+    "InSequence",
+    "KlStop",
+    "LineSearch",
+    "Minibatches",
+    "MultiStep",
+    "NaturalGradient",
+    "Optimizer",
+    "Problem",
+    "Subsample",
+    "Synchronization",
+]

@@ -1,0 +1,143 @@
+"""The contract between an optimizer and what it optimizes."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfa_ext import _seeds
+from tfa_ext._errors import require
+from tfa_ext._tensors import Nest, dimensions
+
+Vector = list[tf.Tensor]  # One tensor for each variable.
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """What to minimise. Optimizers reach the loss and its derivatives only through this.
+
+    Attributes:
+      variables: what may move.
+      loss_fn: maps (arguments, seed) to a scalar; None if there is nothing to minimise.
+      arguments: tensors whose first axis is the batch, with any reference values frozen among
+        them, so that every nesting of wrappers sees the same ones.
+      seed: int32 [2]. The loss keeps it for a whole step, so two losses can be compared.
+      kl_fn: maps arguments to the mean KL divergence from where the update began.
+      curvature_fn: maps arguments to a scalar whose Hessian is the Fisher matrix here.
+      sources: a variable to copy from for each of `variables`.
+    """
+
+    variables: Sequence[tf.Variable]
+    loss_fn: Callable[[Nest, tf.Tensor], tf.Tensor] | None = None
+    arguments: Nest = ()
+    seed: tf.Tensor = dataclasses.field(default_factory=lambda: _seeds.as_pair(0))
+    kl_fn: Callable[[Nest], tf.Tensor] | None = None
+    curvature_fn: Callable[[Nest], tf.Tensor] | None = None
+    sources: Sequence[tf.Variable] | None = None
+
+    def offers(self) -> frozenset[str]:
+        parts = {"loss": self.loss_fn, "kl": self.kl_fn, "sources": self.sources}
+        return frozenset(name for name, part in parts.items() if part is not None)
+
+    def loss(self) -> tf.Tensor:
+        assert self.loss_fn
+        return self.loss_fn(self.arguments, self.seed)
+
+    def kl(self) -> tf.Tensor:
+        assert self.kl_fn
+        return self.kl_fn(self.arguments)
+
+    def gradients(self) -> Vector:
+        return self._gradient_of(self.loss)
+
+    def fisher_product(self, vector: Vector) -> Vector:
+        curvature = self.curvature_fn or self.kl_fn
+        assert curvature
+        return self._gradient_of(
+            lambda: dot(self._gradient_of(lambda: curvature(self.arguments)), vector)
+        )
+
+    @property
+    def size(self) -> Any:
+        """The number of rows in the batch."""
+        return dimensions(tf.nest.flatten(self.arguments)[0])[0]
+
+    def subset(self, rows: tf.Tensor) -> "Problem":
+        taken = tf.nest.map_structure(lambda x: tf.gather(x, rows), self.arguments)
+        return dataclasses.replace(self, arguments=taken)
+
+    def reseeded(self, index: int | tf.Tensor) -> "Problem":
+        return dataclasses.replace(self, seed=_seeds.fold(self.seed, index))
+
+    def read(self) -> Vector:
+        return [variable.read_value() for variable in self.variables]
+
+    def write(self, values: Vector) -> None:
+        for variable, value in zip(self.variables, values):
+            variable.assign(value, read_value=False)
+
+    def moved_since(self, start: Vector) -> Vector:
+        return [variable - value for variable, value in zip(self.variables, start)]
+
+    def place(self, start: Vector, direction: Vector, scale: Any) -> None:
+        """Sets the variables to start + scale * direction; exactly `start` if scale is 0."""
+        self.write([x + tf.math.multiply_no_nan(d, scale) for x, d in zip(start, direction)])
+
+    def _gradient_of(self, function: Callable[[], tf.Tensor]) -> Vector:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(self.variables)
+            result = function()
+        gradients = tape.gradient(result, list(self.variables))
+        return [
+            tf.zeros(variable.shape) if gradient is None else tf.convert_to_tensor(gradient)
+            for variable, gradient in zip(self.variables, gradients)
+        ]
+
+
+class Figures(NamedTuple):
+    """Float32 counts and sums over the inner steps of one step."""
+
+    steps: Any = 0.0
+    skipped: Any = 0.0  # Steps that were dropped or undone.
+    gradient_norm: Any = 0.0  # Before clipping.
+    halted: Any = 0.0  # Above zero once loops should stop.
+
+    def plus(self, other: "Figures") -> "Figures":
+        return Figures(*(mine + theirs for mine, theirs in zip(self, other)))
+
+    def as_tensors(self) -> "Figures":
+        return Figures(*(tf.cast(figure, tf.float32) for figure in self))
+
+
+class Optimizer(tf.Module):
+    """A subclass implements `move`, and `build` if it has state.
+
+    Attributes:
+      needs: which of "loss", "kl" and "sources" the problem must offer.
+    """
+
+    needs = frozenset({"loss"})
+
+    def build(self, variables: Sequence[tf.Variable]) -> None:
+        """Creates any state. Call it once, before the first step and outside any graph."""
+
+    def move(self, problem: Problem) -> Figures:
+        """Changes the variables. It must work in a graph with autograph off."""
+        raise NotImplementedError
+
+    def step(self, problem: Problem) -> tuple[Vector, Figures]:
+        """Moves the variables, and returns new minus old for each, with the figures."""
+        missing = self.needs - problem.offers()
+        require(not missing, f"{type(self).__name__} needs a problem with {sorted(missing)}.")
+        start = problem.read()
+        figures = self.move(problem)
+        return problem.moved_since(start), figures.as_tensors()
+
+
+def dot(a: Vector, b: Vector) -> tf.Tensor:
+    return tf.add_n([tf.reduce_sum(x * y) for x, y in zip(a, b)])
+
+
+def one_step(succeeded: tf.Tensor, gradient_norm: Any = 0.0) -> Figures:
+    return Figures(1.0, tf.cast(~succeeded, tf.float32), tf.where(succeeded, gradient_norm, 0.0))

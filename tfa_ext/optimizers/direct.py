@@ -1,0 +1,164 @@
+"""Optimizers that need no curvature: gradient steps, evolution and copying."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfa_ext import _seeds, schedules
+from tfa_ext._configurable import configurable
+from tfa_ext._errors import require
+from tfa_ext.optimizers.base import Figures, Optimizer, Problem, Vector, dot, one_step
+from tfa_ext.schedules import Count, Parameter
+
+_KERAS = (tf.keras.optimizers.Optimizer, tf.keras.optimizers.legacy.Optimizer)
+
+
+@configurable
+class Gradient(Optimizer):
+    """One step of a Keras optimizer. A gradient that is not finite is skipped and counted.
+
+    Args:
+      optimizer: any Keras optimizer, new or legacy; Adam by default.
+      learning_rate: replaces the optimizer's own at every step. The default Adam has 3e-4.
+      max_norm: scales the gradient down to this global norm.
+    """
+
+    def __init__(
+        self,
+        optimizer: Any = None,
+        learning_rate: Parameter | None = None,
+        max_norm: Parameter | None = None,
+    ) -> None:
+        super().__init__()
+        # The legacy Adam is one fused op, so it traces and runs several times faster.
+        self._optimizer = optimizer or tf.keras.optimizers.legacy.Adam(3e-4, epsilon=1e-5)
+        require(
+            isinstance(self._optimizer, _KERAS),
+            f"Expected an optimizer, but got {optimizer!r}. In gin, write it as @Name().",
+        )
+        for name, given in (("learning_rate", learning_rate), ("max_norm", max_norm)):
+            require(not isinstance(given, float) or given >= 0, f"{name} cannot be {given}.")
+        require(
+            not isinstance(learning_rate, tf.keras.optimizers.schedules.LearningRateSchedule),
+            "Wrap a Keras schedule in Schedule(curve, unit), or give it to the Keras optimizer.",
+        )
+        self._learning_rate, self._max_norm = learning_rate, max_norm
+        self._is_built = False
+
+    def build(self, variables: Sequence[tf.Variable]) -> None:
+        require(not self._is_built, "An optimizer serves one stage: make a second one.")
+        self._is_built = True
+        if isinstance(self._learning_rate, float):
+            self._optimizer.learning_rate = self._learning_rate
+        if isinstance(self._optimizer, tf.keras.optimizers.Optimizer):
+            self._optimizer.build(list(variables))
+        else:  # A legacy optimizer has no `build`; its state appears when a step is first traced.
+            pairs = [(tf.zeros_like(variable), variable) for variable in variables]
+            apply = tf.function(lambda: self._optimizer.apply_gradients(pairs), autograph=False)
+            apply.get_concrete_function()
+        self._state = list(self._optimizer.variables())
+
+    def move(self, problem: Problem) -> Figures:
+        gradients = problem.gradients()
+        norm = tf.sqrt(dot(gradients, gradients))
+        if self._max_norm is not None:
+            scale = tf.minimum(schedules.value(self._max_norm) / (norm + 1e-12), 1.0)
+            gradients = [gradient * scale for gradient in gradients]
+        if callable(self._learning_rate):
+            self._optimizer.learning_rate.assign(schedules.value(self._learning_rate))
+
+        def apply() -> None:
+            self._optimizer.apply_gradients(zip(gradients, problem.variables))
+
+        is_finite = tf.math.is_finite(norm)
+        tf.cond(is_finite, apply, lambda: None)
+        return one_step(is_finite, norm)
+
+
+@configurable
+class Evolution(Optimizer):
+    """Moves by the mean of sign(L(x) - L(x + e)) * e over `samples` draws e ~ N(0, scale^2).
+
+    It takes no gradients, so the loss need not have any.
+    """
+
+    def __init__(self, scale: Parameter = 0.01, samples: int = 1) -> None:
+        super().__init__()
+        require(samples >= 1, f"Evolution.samples must be at least 1, not {samples}.")
+        self._scale, self._samples = scale, samples
+
+    def move(self, problem: Problem) -> Figures:
+        start, loss, scale = problem.read(), problem.loss(), schedules.value(self._scale)
+        size = sum(x.shape.num_elements() for x in start)
+
+        def probe(i: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            noise = _seeds.normal([size], problem.reseeded(i).seed)
+            problem.place(start, unflatten(noise, start), scale)
+            gain = loss - problem.loss()
+            return i + 1, total + tf.where(tf.math.is_nan(gain), 0.0, tf.sign(gain)) * noise
+
+        first = (tf.constant(0), tf.zeros([size]))
+        _, total = tf.while_loop(lambda i, _: i < self._samples, probe, first)
+        problem.place(start, unflatten(total, start), scale / self._samples)
+        return one_step(tf.math.is_finite(loss))
+
+
+@configurable
+class Synchronization(Optimizer):
+    """Moves by rate * (source - variable) on the first call and every `period` calls after it."""
+
+    needs = frozenset({"sources"})
+
+    def __init__(self, period: Count = 1, rate: Parameter = 1.0) -> None:
+        super().__init__()
+        require(callable(period) or period >= 1, f"period must be at least 1, not {period}.")
+        schedules.require_fraction(rate, "Synchronization.rate")
+        self._period, self._rate = period, rate
+
+    def build(self, variables: Sequence[tf.Variable]) -> None:
+        self._wait = tf.Variable(0, trainable=False, dtype=tf.int64, name="wait")
+
+    def move(self, problem: Problem) -> Figures:
+        sources = list(problem.sources or ())
+        require_matching(problem.variables, sources)
+
+        def mix(target: tf.Variable, source: tf.Variable) -> tf.Tensor:
+            if self._rate == 1 or not target.dtype.is_floating:
+                return source.read_value()
+            return target + schedules.value(self._rate) * (source - target)
+
+        def copy() -> None:
+            problem.write([mix(*pair) for pair in zip(problem.variables, sources)])
+
+        if self._period == 1:
+            copy()
+            return Figures(1.0)
+        is_due = self._wait <= 0
+        tf.cond(is_due, copy, lambda: None)
+        period = tf.cast(schedules.count(self._period), tf.int64)
+        self._wait.assign(tf.where(is_due, period, self._wait) - 1)
+        return Figures(tf.cast(is_due, tf.float32))
+
+
+def require_matching(targets: Sequence[tf.Variable], sources: Sequence[tf.Variable]) -> None:
+    shapes = [[tuple(variable.shape) for variable in side] for side in (targets, sources)]
+    require(
+        shapes[0] == shapes[1],
+        f"A target's weights, {shapes[0]}, do not match its source's, {shapes[1]}: "
+        "make the target with network.copy().",
+    )
+    require(
+        not {v.ref() for v in targets} & {v.ref() for v in sources},
+        "A target shares weights with its source: give it a network of its own.",
+    )
+
+
+def unflatten(flat: tf.Tensor, like: Vector) -> Vector:
+    parts = tf.split(flat, [x.shape.num_elements() for x in like])
+    return [tf.reshape(part, x.shape) for part, x in zip(parts, like)]
+
+
+def as_optimizer(given: Any) -> Optimizer:
+    """Lets a bare Keras optimizer stand wherever one of ours is asked for."""
+    return given if isinstance(given, Optimizer) else Gradient(given, None, None)

@@ -1,0 +1,143 @@
+"""Wrappers that run another optimizer several times, or on part of the batch."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfa_ext import _seeds, schedules
+from tfa_ext._configurable import configurable
+from tfa_ext._errors import require
+from tfa_ext.optimizers.base import Figures, Optimizer, Problem
+from tfa_ext.optimizers.direct import as_optimizer
+from tfa_ext.schedules import Count, Parameter
+
+
+class Wrapper(Optimizer):
+    """An optimizer around another, which may be a bare Keras optimizer."""
+
+    def __init__(self, optimizer: Any, also_needs: Sequence[str] = ()) -> None:
+        super().__init__()
+        self.inner = as_optimizer(optimizer)
+        self.needs = self.inner.needs | frozenset(also_needs)
+
+    def build(self, variables: Sequence[tf.Variable]) -> None:
+        self.inner.build(variables)
+
+
+@configurable
+class MultiStep(Wrapper):
+    """Takes `steps` inner steps on the same batch. Unrolling changes no result."""
+
+    def __init__(self, optimizer: Any, steps: Count, unroll: bool = False) -> None:
+        super().__init__(optimizer)
+        require(callable(steps) or steps >= 1, f"MultiStep.steps must be positive, not {steps}.")
+        require(not (unroll and callable(steps)), "unroll needs a fixed number of steps.")
+        self._steps, self._unroll = steps, unroll
+
+    def move(self, problem: Problem) -> Figures:
+        def once(i: Any) -> Figures:
+            return self.inner.move(problem.reseeded(i))
+
+        steps = schedules.count(self._steps)
+        if not self._unroll:
+            return _repeat(once, steps)
+        total = Figures()
+        for i in range(steps):
+            total = _unless_halted(total, once, i)
+        return total
+
+
+@configurable
+class Minibatches(Wrapper):
+    """For each of `epochs`, shuffles the rows into `count` equal minibatches and steps on each.
+
+    If `count` does not divide the rows, a few are used twice. The rows of a recurrent agent are
+    whole sequences, and a batch with fewer rows than `count` goes one row at a time.
+    """
+
+    def __init__(self, optimizer: Any, epochs: Count = 1, count: int = 4) -> None:
+        super().__init__(optimizer)
+        require(callable(epochs) or epochs >= 1, f"epochs must be at least 1, not {epochs}.")
+        require(count >= 1, f"The number of minibatches must be at least 1, not {count}.")
+        self._epochs, self._count = epochs, count
+
+    def move(self, problem: Problem) -> Figures:
+        size, epochs = problem.size, schedules.count(self._epochs)
+        if self._count == 1:
+            return _repeat(lambda i: self.inner.move(problem.reseeded(i)), epochs)
+        count = min(self._count, size) if isinstance(size, int) else tf.minimum(self._count, size)
+        rows_each = (size + count - 1) // count
+
+        def epoch(i: tf.Tensor) -> Figures:
+            this = problem.reseeded(i)
+            order = _seeds.permutations(1, size, this.seed)[0]
+            table = tf.reshape(tf.concat([order, order], 0)[: count * rows_each], [count, rows_each])
+            return _repeat(lambda j: self.inner.move(this.subset(table[j]).reseeded(j)), count)
+
+        return _repeat(epoch, epochs)
+
+
+@configurable
+class Subsample(Wrapper):
+    """Steps on rows drawn afresh with replacement: a `fraction` of the batch, or `rows` of it.
+
+    At least one row is drawn. If the number reaches the batch's, the batch is used as it is.
+    """
+
+    def __init__(
+        self, optimizer: Any, fraction: Parameter | None = None, rows: int | None = None
+    ) -> None:
+        super().__init__(optimizer)
+        require((fraction is None) != (rows is None), "Subsample needs one of fraction and rows.")
+        require(
+            not callable(fraction),
+            "Subsample.fraction sets a shape, so it cannot be a schedule: give a number.",
+        )
+        self._fraction, self._rows = fraction, rows
+
+    def move(self, problem: Problem) -> Figures:
+        size = problem.size
+        require(isinstance(size, int), "Subsample needs a fixed batch size: drop the remainder.")
+        rows = max(1, self._rows or int(self._fraction * size))
+        if rows >= size:
+            return self.inner.move(problem)
+        drawn = tf.random.stateless_uniform([rows], problem.seed, 0, size, tf.int32, alg="philox")
+        return self.inner.move(problem.subset(drawn).reseeded(0))
+
+
+@configurable
+class InSequence(Optimizer):
+    """Runs each of `optimizers` from where the one before it ended."""
+
+    def __init__(self, optimizers: Sequence[Any]) -> None:
+        super().__init__()
+        require(optimizers, "InSequence needs at least one optimizer.")
+        self._optimizers = [as_optimizer(optimizer) for optimizer in optimizers]
+        self.needs = frozenset().union(*(optimizer.needs for optimizer in self._optimizers))
+
+    def build(self, variables: Sequence[tf.Variable]) -> None:
+        for optimizer in self._optimizers:
+            optimizer.build(variables)
+
+    def move(self, problem: Problem) -> Figures:
+        total = Figures()
+        for i, optimizer in enumerate(self._optimizers):
+            total = total.plus(optimizer.move(problem.reseeded(i)))
+        return total
+
+
+def _repeat(once: Callable[[tf.Tensor], Figures], times: Any) -> Figures:
+    if isinstance(times, int) and times == 1:
+        return once(0)
+    return tf.while_loop(
+        lambda i, total: (i < times) & (total.halted <= 0),
+        lambda i, total: (i + 1, total.plus(once(i))),
+        (tf.constant(0), Figures().as_tensors()),
+    )[1]
+
+
+def _unless_halted(total: Figures, once: Callable[[int], Figures], i: int) -> Figures:
+    if not tf.is_tensor(total.halted):
+        return total.plus(once(i))
+    return tf.cond(total.halted > 0, total.as_tensors, lambda: total.plus(once(i)).as_tensors())

@@ -1,0 +1,8 @@
+"""Policies. Each is a `TFPolicy` that honours masks and seeds."""
+
+from tfa_ext.policies.ensemble import EnsemblePolicy
+from tfa_ext.policies.masked_random import MaskedRandomPolicy
+from tfa_ext.policies.sampling import SamplingPolicy
+from tfa_ext.policies.thompson import DropoutThompsonPolicy
+
+__all__ = ["DropoutThompsonPolicy", "EnsemblePolicy", "MaskedRandomPolicy", "SamplingPolicy"]

@@ -1,0 +1,177 @@
+"""The greedy policy of a network, which the exploring policies extend."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tf_agents.policies import tf_policy
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories.policy_step import PolicyStep
+from tf_agents.trajectories.time_step import TimeStep
+
+from tfa_ext import _seeds
+from tfa_ext._errors import require
+from tfa_ext._names import LAST
+from tfa_ext._tensors import Nest, check, dimensions, reshape_outer, unwrapped
+from tfa_ext.distributions import ActionDistribution, ActionLayout, Packed, masks
+from tfa_ext.networks import Network, Preprocessing, QTableNetwork
+from tfa_ext.networks.steps import Steps
+
+POLICY = "policy"
+EXPLORATION = "exploration"
+
+
+class AgentContext(tf.Module):
+    """What a `ModularAgent` shares with its policies.
+
+    Attributes:
+      preprocessing: already built.
+      companions: other networks with state, stepped along so that it can be recorded.
+      records: whether to put into `policy_info` what training needs: `sample`, the real action
+        before squashing or clipping, and `state`, each network's state before the step.
+    """
+
+    def __init__(
+        self, preprocessing: Preprocessing, companions: Mapping[str, Network], records: bool
+    ) -> None:
+        super().__init__()
+        self.preprocessing, self.companions, self.records = preprocessing, dict(companions), records
+
+
+class Choice(NamedTuple):
+    distribution: ActionDistribution
+    sample: Packed
+    state: dict[str, Nest]  # Under POLICY, and under EXPLORATION if the policy has that.
+    info: Mapping[str, tf.Tensor] = {}
+
+
+class NetworkPolicy(tf_policy.TFPolicy):
+    """Takes the most likely, or most valuable, allowed action. Dropout is off.
+
+    A subclass overrides `_choose`, and `_describe` for `distribution()`. Actions are always within
+    their bounds. A non-finite network output, or a mask that allows nothing, is an error.
+    """
+
+    def __init__(
+        self,
+        time_step_spec: TimeStep,
+        action_spec: Nest,
+        network: Network,
+        observation_and_action_constraint_splitter: Callable[[Any], Any] | None = None,
+        seed: int | None = None,
+        context: AgentContext | None = None,
+    ) -> None:
+        time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
+        layout, seed = ActionLayout(action_spec), _seeds.resolve(seed)
+        if context is None:
+            context = AgentContext(Preprocessing(None, None, False), {}, records=False)
+            splitter = observation_and_action_constraint_splitter
+            context.preprocessing.build(time_step_spec.observation, layout, splitter)
+        if not network.is_built:
+            network.build(context.preprocessing.output_spec, layout, _seeds.derive(seed, POLICY))
+        self._network, self._context, self._layout = network, context, layout
+        stateful = {POLICY: network, **context.companions}
+        state_spec = {name: net.state_spec for name, net in stateful.items() if net.state_spec}
+        recorded = {"sample": layout.has_reals and tf.TensorSpec(layout.low.shape)}
+        recorded = {**recorded, "state": state_spec} if context.records else {}
+        super().__init__(
+            time_step_spec,
+            action_spec,
+            _present({**state_spec, EXPLORATION: self._exploration_spec()}),
+            _present({**recorded, **self._report_spec()}),
+            clip=False,
+            automatic_state_reset=False,
+            observation_and_action_constraint_splitter=context.preprocessing.splitter,
+        )
+        self._random = _seeds.generator(_seeds.derive(seed, "acting"))
+
+    def _exploration_spec(self) -> Nest:
+        return ()
+
+    def _report_spec(self) -> dict[str, tf.TensorSpec]:
+        return {}
+
+    def _choose(self, steps: Steps, state: Mapping[str, Nest], seed: Any) -> Choice:
+        prediction, after = self._network(steps, state.get(POLICY, ()))
+        return Choice(prediction.distribution, prediction.distribution.mode(), {POLICY: after})
+
+    def _describe(self, steps: Steps, state: Mapping[str, Nest], choice: Choice) -> Nest:
+        """Returns TFP distributions, in the structure of the actions."""
+        action = self._layout.unpack(choice.distribution.to_action(choice.sample))
+        return tf.nest.map_structure(tfp.distributions.Deterministic, action)
+
+    def _seed(self, given: Any) -> Any:
+        return None if type(self) is NetworkPolicy else _seeds.draw(self._random, given)
+
+    def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any) -> PolicyStep:
+        outer = dimensions(tf.convert_to_tensor(time_step.step_type))
+        if len(outer) == 1:
+            return self.step(time_step, policy_state, seed)
+        require(
+            not (outer and self.policy_state_spec),
+            "A policy with state acts on one step of a batch: give time steps of shape [B].",
+        )
+        step = self.step(*reshape_outer(_tensors((time_step, policy_state)), len(outer), [-1]), seed)
+        return reshape_outer(step, 1, outer)
+
+    def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
+        require(
+            tf.convert_to_tensor(time_step.step_type).shape.rank == 1,
+            "distribution() takes a batch of time steps, with outer shape [B].",
+        )
+        steps, state = self._read(time_step, policy_state)
+        choice = self._choose(steps, state, self._seed(None))
+        step = self._finish(steps, state, choice)
+        return step._replace(action=self._describe(steps, state, choice))
+
+    def step(
+        self, time_step: TimeStep, policy_state: Nest, seed: Any, forced: Nest = None
+    ) -> PolicyStep:
+        """Acts on a batch, [B]. With `forced`, takes and records that action instead."""
+        steps, state = self._read(time_step, policy_state)
+        choice = self._choose(steps, state, self._seed(seed))
+        outputs = tf.add_n([tf.reduce_sum(x) for x in tf.nest.flatten(choice.distribution)])
+        check(
+            tf.math.is_finite(outputs),
+            "The policy's output is not finite: check the observations, or lower the learning rate.",
+        )
+        if forced is not None:
+            choice = choice._replace(sample=choice.distribution.to_sample(self._layout.pack(forced)))
+        return self._finish(steps, state, choice)
+
+    def _read(self, time_step: TimeStep, policy_state: Nest) -> tuple[Steps, dict[str, Nest]]:
+        observation, step_type = _tensors((time_step.observation, time_step.step_type))
+        steps = self._context.preprocessing.steps(observation, step_type)
+        if self._context.preprocessing.splitter and tf.is_tensor(steps.mask):
+            masks.check_choice(steps.mask, tf.equal(step_type, LAST))
+        state = policy_state or self.get_initial_state(dimensions(step_type)[0])
+        return steps, dict(_tensors(unwrapped(state)))
+
+    def _finish(self, steps: Steps, state: dict[str, Nest], choice: Choice) -> PolicyStep:
+        action = self._layout.unpack(choice.distribution.to_action(choice.sample))
+        after = dict(choice.state)
+        before = {name: entry for name, entry in state.items() if name != EXPLORATION}
+        if before:
+            steps = steps._replace(action=self._layout.pack(action))
+            for name, network in self._context.companions.items():
+                after[name] = network(steps, state[name])[1]
+            for name, network in {POLICY: self._network, **self._context.companions}.items():
+                after[name] = network.trunk.remember(after[name], steps.action)
+        info = {"sample": choice.sample.reals, "state": before} if self._context.records else {}
+        return PolicyStep(action, _present(after), _present({**info, **choice.info}))
+
+
+def as_q_network(network: Any) -> Network:
+    """Wraps a stock `QNetwork`, or any model whose output is Q, as one of ours."""
+    return network if isinstance(network, Network) else QTableNetwork(network, False, True)
+
+
+def _present(entries: Mapping[str, Nest]) -> Nest:
+    """Drops what is empty, down to the () by which TF-Agents means "none"."""
+    kept = {k: v for k, v in entries.items() if v is not False and tf.nest.flatten(v)}
+    return kept or ()
+
+
+def _tensors(nest: Nest) -> Nest:
+    return tf.nest.map_structure(tf.convert_to_tensor, nest)

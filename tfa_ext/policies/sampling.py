@@ -1,0 +1,118 @@
+"""Exploration by chance: sampling at a temperature, epsilon, and noise on actions or weights."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.trajectories.time_step import TimeStep
+
+from tfa_ext import _seeds, schedules
+from tfa_ext._configurable import configurable
+from tfa_ext._errors import require
+from tfa_ext._tensors import Nest, dimensions
+from tfa_ext.distributions import ActionDistribution, Categorical, Packed
+from tfa_ext.networks.steps import Steps
+from tfa_ext.policies.base import POLICY, AgentContext, Choice, NetworkPolicy, as_q_network
+from tfa_ext.schedules import Parameter
+
+PerAction = Parameter | dict | list | tuple
+
+
+@configurable
+class SamplingPolicy(NetworkPolicy):
+    """Samples from a network's distribution, which for a Q network is the softmax of Q.
+
+    The first three options take one value, or a nest with a value for each action. None of the
+    four changes the log-probabilities that training uses.
+
+    Args:
+      temperature: divides logits and multiplies deviations; 0 is greedy.
+      epsilon: the chance that each discrete component is replaced by a uniform allowed value.
+      action_noise: the deviation of noise added to floats, in units of half their range.
+      weight_noise: the deviation of noise added to the trainable weights for one call.
+    """
+
+    def __init__(
+        self,
+        time_step_spec: TimeStep,
+        action_spec: Nest,
+        network: Any,
+        temperature: PerAction = 1.0,
+        epsilon: PerAction = 0.0,
+        action_noise: PerAction = 0.0,
+        weight_noise: Parameter = 0.0,
+        observation_and_action_constraint_splitter: Callable[[Any], Any] | None = None,
+        seed: int | None = None,
+        context: AgentContext | None = None,
+    ) -> None:
+        splitter = observation_and_action_constraint_splitter
+        super().__init__(time_step_spec, action_spec, as_q_network(network), splitter, seed, context)
+        options = {"temperature": temperature, "epsilon": epsilon, "action_noise": action_noise}
+        for name, option in options.items():
+            leaves = tf.nest.flatten(option)
+            require(
+                not tf.nest.is_nested(option) or len(leaves) == len(self._layout.names),
+                f"{name} needs one value, or one for each of the actions {self._layout.names}.",
+            )
+            require(all(callable(x) or x >= 0 for x in leaves), f"{name} cannot be negative.")
+        for leaf in tf.nest.flatten(epsilon):
+            schedules.require_fraction(leaf, "epsilon")
+        require(
+            self._layout.has_choices or epsilon == 0,
+            "epsilon acts on discrete actions, and there are none: use action_noise.",
+        )
+        require(
+            self._layout.has_reals or action_noise == 0,
+            "action_noise acts on float actions, and there are none: use epsilon.",
+        )
+        self._temperature, self._epsilon = temperature, epsilon
+        self._action_noise, self._weight_noise = action_noise, weight_noise
+
+    def _choose(self, steps: Steps, state: Mapping[str, Nest], seed: Any) -> Choice:
+        seeds = [_seeds.fold(seed, i) for i in range(5)]
+        distribution, after = self._predict(steps, state.get(POLICY, ()), seeds[0])
+        if self._temperature == 0:
+            choices, reals = distribution.mode()
+        else:
+            choices, reals = distribution.sample(seeds[1], self._spread(self._temperature))
+        if self._epsilon != 0:
+            coins = _seeds.uniform(dimensions(choices), seeds[2])
+            uniform = distribution.choices.uniform().sample(seeds[3])
+            choices = tf.where(coins < self._spread(self._epsilon).choices, uniform, choices)
+        if self._action_noise != 0:
+            scale = self._spread(self._action_noise).reals * self._layout.center_and_radius()[1]
+            noise = scale * _seeds.normal(dimensions(reals), seeds[4])
+            reals = distribution.reals.to_sample(distribution.reals.to_action(reals) + noise)
+        return Choice(distribution, Packed(choices, reals), {POLICY: after})
+
+    def _describe(self, steps: Steps, state: Mapping[str, Nest], choice: Choice) -> Nest:
+        """Discrete parts include temperature and epsilon; real parts are the network's own."""
+        choices = choice.distribution.choices
+        if choices and (self._temperature != 1 or self._epsilon != 0):
+            temperature, epsilon = (
+                tf.reshape(self._spread(option).choices, [-1, 1])
+                for option in (self._temperature, self._epsilon)
+            )
+            gaps = choices.logits - tf.reduce_max(choices.logits, -1, keepdims=True)
+            soft = tf.nn.softmax(gaps / tf.maximum(temperature, 1e-6))
+            best = tf.where(temperature > 0, soft, tf.one_hot(choices.mode(), self._layout.width))
+            shares = (1 - epsilon) * best + epsilon * tf.nn.softmax(choices.uniform().logits)
+            choices = Categorical.masked(tf.math.log(shares), shares > 0)
+        return choice.distribution._replace(choices=choices).to_tfp(self._layout)
+
+    def _predict(self, steps: Steps, state: Nest, seed: Any) -> tuple[ActionDistribution, Nest]:
+        shaken = self._network.trainable_variables if self._weight_noise != 0 else ()
+        clean = [variable.read_value() for variable in shaken]
+        for i, variable in enumerate(shaken):
+            noise = _seeds.normal(variable.shape, _seeds.fold(seed, i))
+            variable.assign(clean[i] + schedules.value(self._weight_noise) * noise)
+        prediction, after = self._network(steps, state)
+        for variable, value in zip(shaken, clean):
+            variable.assign(value)
+        return prediction.distribution, after
+
+    def _spread(self, option: PerAction) -> Packed:
+        if isinstance(option, float):
+            return Packed(option, option)
+        leaves = [schedules.value(leaf) for leaf in tf.nest.flatten(option)]
+        return self._layout.spread(leaves if leaves[1:] else leaves * len(self._layout.names))

@@ -1,0 +1,25 @@
+"""The usual algorithms, assembled from parts. Each returns a `ModularAgent`.
+
+All take array or tensor specs, pick their networks to suit them, and find an `action_mask` entry
+in a dict observation. A `network` or `baseline` may be one of ours, a `Trunk`, a TF-Agents network
+or a Keras model. `jit_compile`, `summaries` and `train_step_counter` are bound on `ModularAgent`.
+"""
+
+from tfa_ext.presets.continuous import ddpg, sac, td3
+from tfa_ext.presets.policy_gradient import a2c, ac, es, ppo, trpo, vpg
+from tfa_ext.presets.q_learning import bootstrapped_dqn, dqn, thompson_dqn
+
+__all__ = [
+    "a2c",
+    "ac",
+    "bootstrapped_dqn",
+    "ddpg",
+    "dqn",
+    "es",
+    "ppo",
+    "sac",
+    "td3",
+    "thompson_dqn",
+    "trpo",
+    "vpg",
+]

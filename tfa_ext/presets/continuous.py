@@ -1,0 +1,164 @@
+"""Off-policy actor-critic presets, for bounded float actions and a replay memory.
+
+Twin critics and all targets are copies of `critic` and `network`, with weights of their own.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import tensorflow as tf
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories.time_step import TimeStep
+
+from tfa_ext._configurable import configurable
+from tfa_ext._tensors import Nest
+from tfa_ext.agents import ModularAgent, Stage
+from tfa_ext.distributions import ActionLayout
+from tfa_ext.estimators import Estimator, GreedyBootstrap, SoftBootstrap, ValueBootstrap
+from tfa_ext.networks import ActionValueNetwork, EnsembleQNetwork, Network, PolicyNetwork, Preprocessing, QTableNetwork, StateValueNetwork, Temperature, Trunk
+from tfa_ext.objectives import ActionValue, DeterministicPolicyGradient, Entropy, PolicyGradient, SoftPolicyGradient, StateValue, TargetEntropy
+from tfa_ext.optimizers import Evolution, Gradient, KlStop, LineSearch, Minibatches, MultiStep, NaturalGradient, Synchronization
+from tfa_ext.policies import DropoutThompsonPolicy, EnsemblePolicy, SamplingPolicy
+from tfa_ext.schedules import Count, Parameter
+
+
+@configurable
+def ddpg(
+    time_step_spec: TimeStep,
+    action_spec: Nest,
+    *,
+    observation_and_action_constraint_splitter: Callable[[Any], Any] | None = None,
+    seed: int | None = None,
+    network: Any = None,
+    critic: Any = None,
+    learning_rate: Parameter = 1e-3,
+    discount: Parameter = 0.99,
+    horizon: int = 1,
+    target_rate: Parameter = 0.005,
+    action_noise: Parameter = 0.1,
+    preprocessing: Preprocessing | None = None,
+) -> ModularAgent:
+    """Deep deterministic policy gradient. `action_noise` is in units of half the range."""
+    actor, q = _actor("ddpg", action_spec, network), _critic(critic)
+    bootstrap = GreedyBootstrap(["q_target"], "policy_target")
+    estimator = Estimator(discount, horizon, bootstrap, trained_steps=1)
+    return ModularAgent(
+        time_step_spec,
+        action_spec,
+        network=actor,
+        networks={"q": q, "q_target": q.copy(), "policy_target": actor.copy()},
+        stages=[
+            Stage(Gradient(None, learning_rate), ActionValue(), estimator, ["q"]),
+            Stage(Gradient(None, learning_rate), DeterministicPolicyGradient(["q"])),
+            _targets(["q", "policy"], target_rate),
+        ],
+        collect_policy=functools.partial(SamplingPolicy, temperature=0, action_noise=action_noise),
+        preprocessing=preprocessing,
+        observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
+        seed=seed,
+    )
+
+
+@configurable
+def td3(
+    time_step_spec: TimeStep,
+    action_spec: Nest,
+    *,
+    observation_and_action_constraint_splitter: Callable[[Any], Any] | None = None,
+    seed: int | None = None,
+    network: Any = None,
+    critic: Any = None,
+    learning_rate: Parameter = 1e-3,
+    discount: Parameter = 0.99,
+    horizon: int = 1,
+    target_rate: Parameter = 0.005,
+    action_noise: Parameter = 0.1,
+    target_noise: Parameter = 0.2,
+    delay: Count = 2,
+    preprocessing: Preprocessing | None = None,
+) -> ModularAgent:
+    """DDPG with twin critics, a noisy target action, and an actor that moves every `delay`."""
+    actor = _actor("td3", action_spec, network)
+    bootstrap = GreedyBootstrap(["q1_target", "q2_target"], "policy_target", target_noise)
+    return ModularAgent(
+        time_step_spec,
+        action_spec,
+        network=actor,
+        networks={**_twins(critic), "policy_target": actor.copy()},
+        stages=[
+            _fit_twins(learning_rate, Estimator(discount, horizon, bootstrap, trained_steps=1)),
+            Stage(Gradient(None, learning_rate), DeterministicPolicyGradient(["q1"]), period=delay),
+            _targets(["q1", "q2", "policy"], target_rate, delay),
+        ],
+        collect_policy=functools.partial(SamplingPolicy, temperature=0, action_noise=action_noise),
+        preprocessing=preprocessing,
+        observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
+        seed=seed,
+    )
+
+
+@configurable
+def sac(
+    time_step_spec: TimeStep,
+    action_spec: Nest,
+    *,
+    observation_and_action_constraint_splitter: Callable[[Any], Any] | None = None,
+    seed: int | None = None,
+    network: Any = None,
+    critic: Any = None,
+    learning_rate: Parameter = 1e-3,
+    discount: Parameter = 0.99,
+    horizon: int = 1,
+    target_rate: Parameter = 0.005,
+    initial_temperature: float = 1.0,
+    target_entropy: float | None = None,
+    preprocessing: Preprocessing | None = None,
+) -> ModularAgent:
+    """Soft actor-critic, with a temperature that is learned to hold `target_entropy`."""
+    bootstrap = SoftBootstrap(["q1_target", "q2_target"])
+    return ModularAgent(
+        time_step_spec,
+        action_spec,
+        network=_actor("sac", action_spec, network, state_dependent_std=True),
+        networks={**_twins(critic), "temperature": Temperature(initial_temperature)},
+        stages=[
+            _fit_twins(learning_rate, Estimator(discount, horizon, bootstrap, trained_steps=1)),
+            Stage(Gradient(None, learning_rate), SoftPolicyGradient(["q1", "q2"])),
+            Stage(Gradient(None, learning_rate), TargetEntropy(target_entropy), None, ["temperature"]),
+            _targets(["q1", "q2"], target_rate),
+        ],
+        preprocessing=preprocessing,
+        observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
+        seed=seed,
+    )
+
+
+def _wide_trunk() -> Trunk:
+    return Trunk((256, 256), "relu", orthogonal=False)
+
+
+def _actor(preset: str, action_spec: Nest, given: Any, state_dependent_std: bool = False) -> Network:
+    ActionLayout(tensor_spec.from_spec(action_spec)).require_real(preset, "use ppo or dqn")
+    if isinstance(given, Network):
+        return given
+    return PolicyNetwork(given or _wide_trunk(), "squashed", 0.0, state_dependent_std)
+
+
+def _critic(given: Any) -> Network:
+    return given if isinstance(given, Network) else ActionValueNetwork(given or _wide_trunk())
+
+
+def _twins(critic: Any) -> dict[str, Network]:
+    first = _critic(critic)
+    return {"q1": first, **{name: first.copy() for name in ("q2", "q1_target", "q2_target")}}
+
+
+def _fit_twins(learning_rate: Parameter, estimator: Estimator) -> Stage:
+    both = ActionValue() + ActionValue().on("q2")
+    return Stage(Gradient(None, learning_rate), both, estimator, ["q1", "q2"], name="critics")
+
+
+def _targets(sources: Sequence[str], rate: Parameter, period: Count = 1) -> Stage:
+    targets = [f"{name}_target" for name in sources]
+    return Stage(Synchronization(1, rate), None, None, targets, sources, period, "targets")

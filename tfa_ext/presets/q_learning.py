@@ -1,0 +1,157 @@
+"""Q-learning presets, for discrete actions and a replay memory.
+
+`target_period` counts updates. An `optimizer` replaces Adam at `learning_rate`. A recurrent network
+wants sequences: `trained_steps` of them are trained on, after `burn_in` that only warm its state.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import tensorflow as tf
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories.time_step import TimeStep
+
+from tfa_ext._configurable import configurable
+from tfa_ext._tensors import Nest
+from tfa_ext.agents import ModularAgent, Stage
+from tfa_ext.distributions import ActionLayout
+from tfa_ext.estimators import Estimator, GreedyBootstrap, SoftBootstrap, ValueBootstrap
+from tfa_ext.networks import ActionValueNetwork, EnsembleQNetwork, Network, PolicyNetwork, Preprocessing, QTableNetwork, StateValueNetwork, Temperature, Trunk
+from tfa_ext.objectives import ActionValue, DeterministicPolicyGradient, Entropy, PolicyGradient, SoftPolicyGradient, StateValue, TargetEntropy
+from tfa_ext.optimizers import Evolution, Gradient, KlStop, LineSearch, Minibatches, MultiStep, NaturalGradient, Synchronization
+from tfa_ext.policies import DropoutThompsonPolicy, EnsemblePolicy, SamplingPolicy
+from tfa_ext.schedules import Count, Parameter
+
+
+@configurable
+def dqn(
+    time_step_spec: TimeStep,
+    action_spec: Nest,
+    *,
+    observation_and_action_constraint_splitter: Callable[[Any], Any] | None = None,
+    seed: int | None = None,
+    network: Any = None,
+    epsilon: Parameter = 0.05,
+    temperature: Parameter = 0.0,
+    learning_rate: Parameter = 1e-3,
+    optimizer: Any = None,
+    discount: Parameter = 0.99,
+    horizon: int = 1,
+    huber: float | None = 1.0,
+    double: bool = True,
+    target_period: Count = 125,
+    target_rate: Parameter = 1.0,
+    trained_steps: int = 1,
+    burn_in: int = 0,
+    preprocessing: Preprocessing | None = None,
+) -> ModularAgent:
+    """Double DQN, exploring by `epsilon` and, above a `temperature` of 0, by softmax."""
+    network = _q_table(network or Trunk((128, 128), "relu", orthogonal=False))
+    return ModularAgent(
+        time_step_spec,
+        action_spec,
+        network=network,
+        objective=ActionValue(huber),
+        optimizer=optimizer or Gradient(None, learning_rate, 10.0),
+        estimator=_q_targets(discount, horizon, double, trained_steps, burn_in),
+        baseline=network.copy(),
+        baseline_optimizer=Synchronization(target_period, target_rate),
+        collect_policy=functools.partial(SamplingPolicy, temperature=temperature, epsilon=epsilon),
+        preprocessing=preprocessing,
+        observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
+        seed=seed,
+    )
+
+
+@configurable
+def thompson_dqn(
+    time_step_spec: TimeStep,
+    action_spec: Nest,
+    *,
+    observation_and_action_constraint_splitter: Callable[[Any], Any] | None = None,
+    seed: int | None = None,
+    network: Any = None,
+    period: int | Literal["episode"] = 1,
+    learning_rate: Parameter = 1e-3,
+    optimizer: Any = None,
+    discount: Parameter = 0.99,
+    horizon: int = 3,
+    huber: float | None = None,
+    double: bool = True,
+    target_period: Count = 125,
+    target_rate: Parameter = 1.0,
+    trained_steps: int = 1,
+    burn_in: int = 0,
+    preprocessing: Preprocessing | None = None,
+) -> ModularAgent:
+    """Double DQN that explores by dropout, with a draw that lasts `period` steps.
+
+    Dropout is noise in the loss too, and one-step Huber targets stall under it.
+    """
+    network = network or Trunk((128, 128), "relu", hidden_dropout=(0.0, 0.1), orthogonal=False)
+    network = _q_table(network)
+    return ModularAgent(
+        time_step_spec,
+        action_spec,
+        network=network,
+        objective=ActionValue(huber),
+        optimizer=optimizer or Gradient(None, learning_rate, 10.0),
+        estimator=_q_targets(discount, horizon, double, trained_steps, burn_in),
+        baseline=network.copy(),
+        baseline_optimizer=Synchronization(target_period, target_rate),
+        collect_policy=functools.partial(DropoutThompsonPolicy, period=period),
+        preprocessing=preprocessing,
+        observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
+        seed=seed,
+    )
+
+
+@configurable
+def bootstrapped_dqn(
+    time_step_spec: TimeStep,
+    action_spec: Nest,
+    *,
+    observation_and_action_constraint_splitter: Callable[[Any], Any] | None = None,
+    seed: int | None = None,
+    network: EnsembleQNetwork | None = None,
+    learning_rate: Parameter = 1e-3,
+    optimizer: Any = None,
+    discount: Parameter = 0.99,
+    horizon: int = 1,
+    huber: float | None = None,
+    double: bool = True,
+    target_period: Count = 25,
+    target_rate: Parameter = 1.0,
+    preprocessing: Preprocessing | None = None,
+) -> ModularAgent:
+    """An ensemble with fixed random priors, of which one member acts for each episode."""
+    network = network or EnsembleQNetwork()
+    return ModularAgent(
+        time_step_spec,
+        action_spec,
+        network=network,
+        objective=ActionValue(huber),
+        optimizer=optimizer or Gradient(None, learning_rate, 10.0),
+        estimator=_q_targets(discount, horizon, double),
+        baseline=network.copy(),
+        baseline_optimizer=Synchronization(target_period, target_rate),
+        collect_policy=EnsemblePolicy,
+        preprocessing=preprocessing,
+        observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
+        seed=seed,
+    )
+
+
+def _q_table(network: Any) -> Network:
+    """A `Trunk` gives features; any other model gives Q values."""
+    if isinstance(network, Network):
+        return network
+    return QTableNetwork(network, trunk_gives_q=not isinstance(network, Trunk))
+
+
+def _q_targets(
+    discount: Parameter, horizon: int, double: bool, trained_steps: int = 1, burn_in: int = 0
+) -> Estimator:
+    bootstrap = GreedyBootstrap() if double else ValueBootstrap()
+    return Estimator(discount, horizon, bootstrap, trained_steps=trained_steps, burn_in=burn_in)

@@ -1,0 +1,8 @@
+"""Memories: where experience waits between collection and training."""
+
+from tfa_ext.replay.base import Memory
+from tfa_ext.replay.prioritized import PrioritizedMemory
+from tfa_ext.replay.recent import RecentMemory
+from tfa_ext.replay.uniform import UniformMemory
+
+__all__ = ["Memory", "PrioritizedMemory", "RecentMemory", "UniformMemory"]

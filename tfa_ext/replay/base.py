@@ -1,0 +1,178 @@
+"""The interface of a memory, and the ring buffer behind those that live in this process."""
+
+import os
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from tfa_ext._errors import require
+from tfa_ext._names import FIRST, LAST
+from tfa_ext.replay.rows import RowFormat
+
+Unit = Literal["timesteps", "episodes", "rows"]
+_SHORTEST_PADDED = 16
+
+
+class Window(NamedTuple):
+    """The rows that an agent wants in each sample: `length`, or any number if that is None."""
+
+    length: int | None
+    burn_in: int = 0
+
+
+class Sample(NamedTuple):
+    rows: np.ndarray  # Records, [batches, B, T + 1].
+    weights: np.ndarray | None = None  # Importance weights, float32 [batches, B].
+    keys: np.ndarray | None = None  # For `update_priorities`, [batches, B].
+
+
+class Memory:
+    """Stores rows as drivers produce them, boundary rows included, and samples windows of them.
+
+    Attributes:
+      wants_errors: whether `update_priorities` should be called after each update.
+    """
+
+    wants_errors = False
+
+    def build(self, row_format: RowFormat, window: Window, unit: Unit, seed: int) -> None:
+        """Prepares for batches whose size is counted in `unit`, or refuses to."""
+        raise NotImplementedError
+
+    def add(self, rows: np.ndarray, is_new_source: bool = False) -> None:
+        """Takes records, [T, B]: T more rows from each of B environments."""
+        raise NotImplementedError
+
+    def sample(self, size: int, batches: int, upcoming: np.ndarray | None) -> Sample | None:
+        """Returns None while too little is stored.
+
+        `upcoming`, [B], is the row after the newest. Its observation and state are known, and its
+        action has been drawn, but it has not been played.
+        """
+        raise NotImplementedError
+
+    def update_priorities(self, keys: np.ndarray, errors: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def get_state(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+
+class Ring(Memory):
+    """Row number n is kept at n % capacity, and its environment's next row is `stride` further.
+
+    Where a stream breaks off, its last row becomes a boundary, so that the step before it ends as
+    if at a time limit and no window runs on into unrelated data.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        require(capacity >= 2, f"A memory's capacity must be at least 2 rows, not {capacity}.")
+        self._capacity = capacity
+
+    def build(self, row_format: RowFormat, window: Window, unit: Unit, seed: int) -> None:
+        require(not hasattr(self, "_rows"), "This memory is in use: make a new one.")
+        require(
+            window.length is None or unit == "timesteps",
+            f"This agent trains on windows of {window.length} rows: use unit='timesteps'.",
+        )
+        self._format, self._window, self._unit = row_format, window, unit
+        self._random = np.random.default_rng(seed)
+        self._count = 0  # Rows ever added.
+        self._forgotten = 0  # Rows that were already overwritten when the ring last grew.
+        self._width, self._width_since = 0, 0  # The present B, and the first row that had it.
+        self._allocate(self._capacity)
+
+    def add(self, rows: np.ndarray, is_new_source: bool = False) -> None:
+        width, size = rows.shape[1], rows.size
+        if self._count:
+            newest = self._places(self._count - self._width, self._width)
+            is_joined = self._next_types[newest].tobytes() == rows["step_type"][0].tobytes()
+            if is_new_source or not is_joined:
+                self._cut(np.arange(self._count - self._width, self._count), rows[0], is_new_source)
+        if width != self._width:
+            require(2 * width <= self._capacity, f"capacity is too small for {width} environments.")
+            self._width, self._width_since = width, self._count
+        kept = min(size, self._capacity)
+        places = self._places(self._count + size - kept, kept)
+        self._raw[places] = rows.view(self._format.raw).reshape(-1)[size - kept :]
+        self._strides[places] = width
+        self._count += size
+
+    def get_state(self) -> dict[str, Any]:
+        used = min(self._count, self._capacity)
+        return {
+            "rows": self._raw[:used].view(np.uint8),
+            "strides": self._strides[:used],
+            "sizes": [self._capacity, self._count, self._width, self._width_since, self._forgotten],
+            "random": self._random.bit_generator.state,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        capacity, self._count, self._width, self._width_since, self._forgotten = state["sizes"]
+        self._allocate(capacity)
+        used = len(state["strides"])
+        self._raw[:used], self._strides[:used] = state["rows"].view(self._format.raw), state["strides"]
+        self._random.bit_generator.state = state["random"]
+
+    @property
+    def _oldest(self) -> int:
+        return max(self._count - self._capacity, self._forgotten)
+
+    def _allocate(self, capacity: int) -> None:
+        needed = capacity * (self._format.dtype.itemsize + 4)
+        present = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        require(
+            needed <= present,
+            f"A memory of {capacity:,} rows needs {needed / 2**30:,.1f} GiB, and this machine has "
+            f"{present / 2**30:,.1f}: lower its capacity.",
+        )
+        self._capacity, self._rows = capacity, np.zeros(capacity, self._format.dtype)
+        self._raw, self._strides = self._rows.view(self._format.raw), np.zeros(capacity, np.int32)
+        self._types, self._next_types = self._rows["step_type"], self._rows["next_step_type"]
+
+    def _places(self, first: int, size: int) -> Any:
+        start = first % self._capacity
+        if start + size <= self._capacity:
+            return slice(start, start + size)
+        return np.arange(start, start + size) % self._capacity
+
+    def _take(self, numbers: np.ndarray) -> np.ndarray:
+        return self._raw.take(numbers % self._capacity).view(self._format.dtype)
+
+    def _cut(self, tails: np.ndarray, following: np.ndarray, is_new_source: bool) -> None:
+        if len(following) == len(tails) and not is_new_source:
+            tails = tails[self._next_types[tails % self._capacity] != following["step_type"]]
+        before = tails[tails - self._width >= max(self._oldest, self._width_since)] - self._width
+        before = before[self._types[before % self._capacity] != LAST] % self._capacity
+        self._next_types[before] = LAST
+        tails = tails % self._capacity
+        self._types[tails], self._next_types[tails], self._strides[tails] = LAST, FIRST, 0
+
+    def _final_steps(self) -> np.ndarray:
+        """The row number of the last step of each episode whose boundary row is in, oldest first."""
+        numbers = np.arange(self._oldest, self._count)
+        places = numbers % self._capacity
+        is_final = (self._next_types[places] == LAST) & (self._types[places] != LAST)
+        return numbers[is_final & (numbers + self._strides[places] < self._count)]
+
+    def _episodes(self, final_steps: np.ndarray) -> np.ndarray:
+        """Those episodes, a row each, padded to one size by repeating their boundary rows."""
+        episodes = [self._episode(final) for final in final_steps]
+        length = padded_length(max(map(len, episodes)) - 1) + 1
+        return self._take(np.stack([np.pad(e, (0, length - len(e)), "edge") for e in episodes]))
+
+    def _episode(self, final: int) -> np.ndarray:
+        stride = self._strides[final % self._capacity]
+        numbers = np.arange(final, self._oldest - 1, -stride)
+        places = numbers % self._capacity
+        is_foreign = (self._types[places] == LAST) | (self._strides[places] != stride)
+        length = np.argmax(is_foreign) if is_foreign.any() else len(numbers)
+        return np.append(numbers[:length][::-1], final + stride)
+
+
+def padded_length(steps: int) -> int:
+    """Each new shape costs a compilation, so lengths are rounded up to a power of two."""
+    return max(_SHORTEST_PADDED, 1 << (steps - 1).bit_length())
