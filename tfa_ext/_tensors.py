@@ -1,6 +1,8 @@
 """Shape helpers that keep static sizes static, and a check that works eagerly and in graphs."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -66,6 +68,28 @@ def check(condition: tf.Tensor, message: str, *details: tf.Tensor) -> None:
         tf.raw_ops.Assert(condition=condition, data=[CHECK_MARK + message, *details], summarize=8)
     elif not condition:
         raise InputError(" ".join([message, *(str(detail.numpy()) for detail in details)]))
+
+
+@contextlib.contextmanager
+def as_input_errors() -> Iterator[None]:
+    """Turns the assertion of a `check` that failed in a graph back into an `InputError`."""
+    try:
+        yield
+    except tf.errors.InvalidArgumentError as error:
+        found = re.search(rf"\[{CHECK_MARK}(.*)\]", error.message)
+        if found:
+            raise InputError(found[1].replace("] [", " ")) from None
+        raise
+
+
+def direct_call(
+    function: Callable[..., Any], specs: Sequence[tf.TensorSpec], jit_compile: bool = False
+) -> Callable[..., Sequence[tf.Tensor]]:
+    """Traces `function`, and returns a call on flat tensors that skips all argument matching."""
+    graph = tf.function(function, autograph=False, jit_compile=jit_compile)
+    concrete = graph.get_concrete_function(*specs)
+    call, captured = concrete.inference_fn.call_flat, concrete.captured_inputs
+    return lambda *tensors: call(*tensors, *captured)
 
 
 def unwrapped(nest: Nest) -> Nest:

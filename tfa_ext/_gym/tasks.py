@@ -74,7 +74,9 @@ class Tasks:
                 observation, _, terminated, truncated, _ = env.step(action)
                 self._histories[i].append(action)
                 self._has_ended[i] = terminated or truncated
-            both = [stack(self._observation_space, [x]) for x in (observation, state["observation"])]
+            both = [
+                stack(self._observation_space, [x]) for x in (observation, state["observation"])
+            ]
             is_same &= data_equivalence(*both, exact=True)
         self._observations = [state["observation"] for state in states]
         return is_same
@@ -129,7 +131,10 @@ class Tasks:
         return all_allowed(self._action_space, self._example_mask)
 
     def _find_mask_source(self, env: gymnasium.Env, info: Mapping[str, Any]) -> Any:
-        if isinstance(env.observation_space, spaces.Dict) and MASK_KEY in env.observation_space.keys():
+        if (
+            isinstance(env.observation_space, spaces.Dict)
+            and MASK_KEY in env.observation_space.keys()
+        ):
             return None
         if MASK_KEY in info:
             read = lambda env, info: info.get(MASK_KEY)  # noqa: E731

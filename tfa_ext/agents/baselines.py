@@ -43,7 +43,9 @@ def usual_stages(
         )
         objective = objective + _on_returns(baseline_objective.terms()).on("baseline") * weight
     elif weight != 1:
-        warnings.warn("baseline_optimizer weighs nothing without a baseline_objective.", stacklevel=2)
+        warnings.warn(
+            "baseline_optimizer weighs nothing without a baseline_objective.", stacklevel=2
+        )
     if has_baseline and baseline_objective is None:
         objective = _on_live_advantage(objective, estimator)
     return [Stage(optimizer, objective, estimator, ["policy", "baseline"], (), 1, None)]
@@ -65,7 +67,9 @@ def require_trained(networks: Mapping[str, Any], stages: Sequence[Stage]) -> Non
     taught = {id(networks[name]) for stage in stages if stage.sources for name in stage.moved}
     for term in (term for stage in stages for term in stage.terms):
         if term.objective.needs in (*VALUE_KINDS, None) and not term.objective.is_regularizer:
-            taught |= {id(networks[n]) for n in (term.subject, *getattr(term.objective, "also", ()))}
+            taught |= {
+                id(networks[n]) for n in (term.subject, *getattr(term.objective, "also", ()))
+            }
     for name, _ in sorted(readers(stages)):
         require(
             id(networks[name]) in taught or not networks[name].trainable_variables,
@@ -86,7 +90,9 @@ def _own_stage(
     if "loss" not in optimizer.needs:
         return Stage(optimizer, baseline_objective, None, ["baseline"], sources, 1, None)
     # Entropy and KL regularise the policy alone.
-    borrowed = [t for t in objective.terms() if not (t.objective.is_regularizer and t.objective.needs)]
+    borrowed = [
+        t for t in objective.terms() if not (t.objective.is_regularizer and t.objective.needs)
+    ]
     terms = baseline_objective.terms() if baseline_objective else borrowed
     return Stage(optimizer, _on_returns(terms), estimator, ["baseline"], sources, 1, None)
 

@@ -10,6 +10,7 @@ from tfa_ext.networks.steps import Steps
 
 BAD_REWARD = "A reward or discount is NaN or infinite: fix the environment. No weight was changed."
 BAD_OBSERVATION = "An observation is NaN or infinite: fix the environment. No weight was changed."
+BAD_ACTION = "An action, or what was recorded with it, is NaN or infinite. No weight was changed."
 MESSAGES = (
     BAD_REWARD,
     BAD_OBSERVATION,

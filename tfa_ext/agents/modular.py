@@ -122,7 +122,9 @@ class ModularAgent(tf_agent.TFAgent):
             train_step_counter=self.counters.updates,
         )
         self.jit_compile = self._suits_xla() if jit_compile is None else jit_compile
-        self._compiled = tf.function(self.update.__call__, autograph=False, jit_compile=self.jit_compile)
+        self._compiled = tf.function(
+            self.update.__call__, autograph=False, jit_compile=self.jit_compile
+        )
 
     def named_variables(self) -> dict[str, tf.Variable]:
         """All that learning changes, under names that do not depend on attribute names."""
@@ -143,7 +145,9 @@ class ModularAgent(tf_agent.TFAgent):
         report = self._run(experience, weights, learn=True)
         if self.summaries_enabled:
             summary_groups.write(report.figures, self.train_step_counter)
-        return tf_agent.LossInfo(report.loss, UpdateInfo(report.errors, report.skipped, report.figures))
+        return tf_agent.LossInfo(
+            report.loss, UpdateInfo(report.errors, report.skipped, report.figures)
+        )
 
     def _loss(
         self, experience: Trajectory, weights: Any = None, training: bool = False
@@ -231,7 +235,9 @@ def _name_networks(
     if baseline is not None and not isinstance(baseline, Network):
         baseline = StateValueNetwork(baseline)
     named = {"policy": network, "baseline": baseline or network, **others}
-    asked = baselines.readers(stages) | {(t.subject, t.objective.needs) for s in stages for t in s.terms}
+    asked = baselines.readers(stages) | {
+        (t.subject, t.objective.needs) for s in stages for t in s.terms
+    }
     for name, kind in asked:
         if kind == "value" and isinstance(named.get(name), PolicyNetwork):
             named[name].add_value_head()

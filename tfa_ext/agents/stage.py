@@ -123,7 +123,9 @@ class Stage(tf.Module):
 
         def divergence(arguments: Arguments, is_local: bool = False) -> tf.Tensor:
             now = distributions(arguments)
-            anchors = tf.nest.map_structure(tf.stop_gradient, now) if is_local else arguments.anchors
+            anchors = (
+                tf.nest.map_structure(tf.stop_gradient, now) if is_local else arguments.anchors
+            )
             kl = sum(anchor.kl(present) for anchor, present in zip(anchors, now))
             return weighted_mean(kl, arguments.estimates.weights)
 
@@ -152,7 +154,9 @@ class Stage(tf.Module):
     def _check(self, networks: Mapping[str, Any]) -> None:
         who, needs = f"The stage '{self.label}'", self.optimizer.needs
         for name in (*self.moved, *self.sources):
-            require(name in networks, f"{who} names no network '{name}'.{suggestion(name, networks)}")
+            require(
+                name in networks, f"{who} names no network '{name}'.{suggestion(name, networks)}"
+            )
         require(
             ("loss" in needs) == bool(self.terms),
             f"{who} needs an objective to minimise, or else Synchronization and no objective.",

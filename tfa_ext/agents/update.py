@@ -34,6 +34,7 @@ class Update(tf.Module):
 
     Attributes:
       owners: for each network with state, the name under which that state is recorded.
+      needs_counting: whether to refuse an update while no timestep has been counted.
       window: the number of rows that every window must have, or None.
     """
 
@@ -50,7 +51,9 @@ class Update(tf.Module):
         self.networks, self.stages = dict(networks), list(stages)
         self._preprocessing, self._counters, self._groups = preprocessing, counters, groups
         self.seed = tf.Variable(_seeds.as_pair(seed), trainable=False, name="seed")
-        self._estimators = list({id(s.estimator): s.estimator for s in stages if s.estimator}.values())
+        self._estimators = list(
+            {id(s.estimator): s.estimator for s in stages if s.estimator}.values()
+        )
         self._lead = self._estimators[0] if self._estimators else Estimator(0.0)
         require(
             len({(e.window, e.burn_in, e.window and e.horizon) for e in self._estimators}) <= 1,
@@ -65,7 +68,7 @@ class Update(tf.Module):
     def attach_schedules(self, policy: tf.Module) -> None:
         """Lets the counters drive every schedule here and in `policy`."""
         self._scheduled = [self.stages, self.networks, policy]
-        self._needs_counting = self._counters.drive(self._scheduled)
+        self.needs_counting = self._counters.drive(self._scheduled)
 
     def __call__(
         self, experience: Any, weights: Any, summarize: Any, measure: bool, learn: bool = True
@@ -77,7 +80,7 @@ class Update(tf.Module):
         """
         experience = self.annotate(experience)
         batch, reward = self._batch(experience), self._preprocessing.rewards(experience.reward)
-        is_uncounted = self._needs_counting and tf.equal(self._counters.timesteps, 0)
+        is_uncounted = self.needs_counting and tf.equal(self._counters.timesteps, 0)
         fault = faults.find(experience, reward, batch.steps, is_uncounted)
         transitions = Transitions.of(experience, reward, _info(experience).get("bootstrap", ()))
 
@@ -111,7 +114,9 @@ class Update(tf.Module):
         experience = experience._replace(policy_info=info or ())
         if self.early and "bootstrap" not in info:
             outputs = Outputs(self.networks, self._batch(experience), self._seed_now(), Mode())
-            return experience._replace(policy_info={**info, "bootstrap": self.early.bootstrap(outputs)})
+            return experience._replace(
+                policy_info={**info, "bootstrap": self.early.bootstrap(outputs)}
+            )
         return experience
 
     def with_samples(self, experience: Any) -> Any:
@@ -175,7 +180,9 @@ class Update(tf.Module):
             figures |= summaries.of_weights(groups, old_weights, new_weights)
             if {"entropies", "kl", "distributions"} & set(groups):
                 layout = self.networks["policy"].layout
-                figures |= summaries.of_policy(groups, previous, after.distribution(), weights, layout)
+                figures |= summaries.of_policy(
+                    groups, previous, after.distribution(), weights, layout
+                )
             if "rewards" in groups:
                 reward = tf.reduce_mean(transitions.reward[:, : weights.shape[1]], -1)
                 figures["reward"] = weighted_mean(reward, weights)

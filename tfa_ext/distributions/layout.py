@@ -111,7 +111,9 @@ class ActionLayout:
         return _concat(parts, -2)
 
     def require_discrete(self, who: str, instead: str) -> None:
-        require(not self.has_reals, f"{who} needs discrete actions, but some are floats: {instead}.")
+        require(
+            not self.has_reals, f"{who} needs discrete actions, but some are floats: {instead}."
+        )
 
     def require_real(self, who: str, instead: str) -> None:
         require(not self.has_choices, f"{who} needs float actions; some are discrete: {instead}.")

@@ -24,7 +24,7 @@ from tfa_ext._tensors import Nest
 
 
 def load(
-    name: Any,
+    name: Any = None,
     *,
     batch_size: int = 1,
     seed: int | None = None,
@@ -45,6 +45,7 @@ def load(
       env_kwargs: for the task's constructor.
       workers: how many processes share the batch. They pay off when a step takes over 0.1 ms.
     """
+    require(name is not None, "No environment is named: give --env, or bind load_environment.name.")
     require(batch_size >= 1, f"batch_size must be at least 1, not {batch_size}.")
     require(workers >= 0, f"workers cannot be {workers}.")
     seed = _seeds.resolve(seed)
@@ -136,7 +137,9 @@ def _registered(name: str) -> gymnasium.envs.registration.EnvSpec:
         if module:
             importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(f"Cannot load '{name}': {error}. Install it, or run from its folder.") from None
+        raise InputError(
+            f"Cannot load '{name}': {error}. Install it, or run from its folder."
+        ) from None
     versions = [spec for spec in gymnasium.registry.values() if task in (spec.id, spec.name)]
     require(
         versions,

@@ -97,7 +97,9 @@ class GreedyBootstrap(RecordedBootstrap):
         if layout.has_reals:
             reals = action.reals
             if self._noise != 0:
-                noise = schedules.value(self._noise) * _seeds.normal(dimensions(reals), outputs.seed)
+                noise = schedules.value(self._noise) * _seeds.normal(
+                    dimensions(reals), outputs.seed
+                )
                 noise = tf.clip_by_value(noise, -self._noise_clip, self._noise_clip)
                 reals += noise * layout.center_and_radius()[1]
             action = action._replace(reals=tf.clip_by_value(reals, layout.low, layout.high))

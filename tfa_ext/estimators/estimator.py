@@ -82,7 +82,11 @@ class Estimator(tf.Module):
         burn_in: int = 0,
     ) -> None:
         super().__init__()
-        for name, rate in (("discount", discount), ("lambda_", lambda_), ("gae_lambda", gae_lambda)):
+        for name, rate in (
+            ("discount", discount),
+            ("lambda_", lambda_),
+            ("gae_lambda", gae_lambda),
+        ):
             schedules.require_fraction(rate, name)
         require(horizon is None or horizon >= 1, "horizon counts rewards, so it is at least 1.")
         options = {"advantage": advantage, "early": early, "bootstrap_at_end": bootstrap_at_end}

@@ -52,7 +52,9 @@ class Network(tf.Module):
     def state_spec(self) -> Nest:
         return unwrapped(self.trunk.state_spec)
 
-    def build(self, observation_spec: Nest, layout: ActionLayout, seed: int, heads: int = 1) -> None:
+    def build(
+        self, observation_spec: Nest, layout: ActionLayout, seed: int, heads: int = 1
+    ) -> None:
         """Creates the weights, for `heads` values per step."""
         require(not self.is_built, f"This {type(self).__name__} is in use: make a new one.")
         self.layout, self.heads, self._seed = layout, heads, seed

@@ -30,7 +30,9 @@ class EnsembleQNetwork(QTableNetwork):
         super().__init__(_Members(members, hidden, prior_scale), False, trunk_gives_q=True)
         self.members = members
 
-    def build(self, observation_spec: Nest, layout: ActionLayout, seed: int, heads: int = 1) -> None:
+    def build(
+        self, observation_spec: Nest, layout: ActionLayout, seed: int, heads: int = 1
+    ) -> None:
         require(heads == 1, "An ensemble needs a scalar reward: use a QTableNetwork.")
         super().build(observation_spec, layout, seed, self.members)
 
@@ -70,7 +72,9 @@ class _Stack(tf.Module):
             shape = [members, inputs, outputs] if i else [inputs, members * outputs]
             draw = _seeds.normal(shape, _seeds.fold(_seeds.as_pair(seed), i))
             self._kernels.append(tf.Variable(draw / inputs**0.5, trainable, name="kernel"))
-            self._biases.append(tf.Variable(tf.zeros([members, 1, outputs]), trainable, name="bias"))
+            self._biases.append(
+                tf.Variable(tf.zeros([members, 1, outputs]), trainable, name="bias")
+            )
 
     def __call__(self, inputs: tf.Tensor) -> tf.Tensor:
         members, _, size = self._biases[0].shape

@@ -66,7 +66,9 @@ class Preprocessing(tf.Module):
         self._observation, self._reward, self._normalize = observation, reward, normalize
         self.is_built = False
 
-    def build(self, observation_spec: Nest, layout: ActionLayout, splitter: Splitter | None) -> None:
+    def build(
+        self, observation_spec: Nest, layout: ActionLayout, splitter: Splitter | None
+    ) -> None:
         """Works out `output_spec`, the spec of what networks get."""
         require(not self.is_built, "This Preprocessing is in use: give each agent its own.")
         self.splitter, self._layout = find_splitter(observation_spec, splitter), layout

@@ -54,9 +54,11 @@ class Gradient(Optimizer):
         if isinstance(self._optimizer, tf.keras.optimizers.Optimizer):
             self._optimizer.build(list(variables))
         else:  # A legacy optimizer has no `build`; its state appears when a step is first traced.
-            pairs = [(tf.zeros_like(variable), variable) for variable in variables]
-            apply = tf.function(lambda: self._optimizer.apply_gradients(pairs), autograph=False)
-            apply.get_concrete_function()
+
+            def trace() -> None:
+                self._optimizer.apply_gradients([(tf.zeros(v.shape), v) for v in variables])
+
+            tf.function(trace, autograph=False).get_concrete_function()
         self._state = list(self._optimizer.variables())
 
     def move(self, problem: Problem) -> Figures:

@@ -72,7 +72,9 @@ class Minibatches(Wrapper):
         def epoch(i: tf.Tensor) -> Figures:
             this = problem.reseeded(i)
             order = _seeds.permutations(1, size, this.seed)[0]
-            table = tf.reshape(tf.concat([order, order], 0)[: count * rows_each], [count, rows_each])
+            table = tf.reshape(
+                tf.concat([order, order], 0)[: count * rows_each], [count, rows_each]
+            )
             return _repeat(lambda j: self.inner.move(this.subset(table[j]).reseeded(j)), count)
 
         return _repeat(epoch, epochs)

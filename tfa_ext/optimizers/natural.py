@@ -23,7 +23,9 @@ class NaturalGradient(Optimizer):
 
     needs = frozenset({"loss", "kl"})
 
-    def __init__(self, max_kl: Parameter = 0.01, iterations: int = 10, damping: float = 0.1) -> None:
+    def __init__(
+        self, max_kl: Parameter = 0.01, iterations: int = 10, damping: float = 0.1
+    ) -> None:
         super().__init__()
         require(iterations >= 1, f"NaturalGradient.iterations must be positive: {iterations}.")
         self._max_kl, self._iterations, self._damping = max_kl, iterations, damping

@@ -20,6 +20,9 @@ from tfa_ext.networks.steps import Steps
 
 POLICY = "policy"
 EXPLORATION = "exploration"
+NOT_FINITE = (
+    "The policy's output is not finite: check the observations, or lower the learning rate."
+)
 
 
 class AgentContext(tf.Module):
@@ -112,7 +115,9 @@ class NetworkPolicy(tf_policy.TFPolicy):
             not (outer and self.policy_state_spec),
             "A policy with state acts on one step of a batch: give time steps of shape [B].",
         )
-        step = self.step(*reshape_outer(_tensors((time_step, policy_state)), len(outer), [-1]), seed)
+        step = self.step(
+            *reshape_outer(_tensors((time_step, policy_state)), len(outer), [-1]), seed
+        )
         return reshape_outer(step, 1, outer)
 
     def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
@@ -132,12 +137,11 @@ class NetworkPolicy(tf_policy.TFPolicy):
         steps, state = self._read(time_step, policy_state)
         choice = self._choose(steps, state, self._seed(seed))
         outputs = tf.add_n([tf.reduce_sum(x) for x in tf.nest.flatten(choice.distribution)])
-        check(
-            tf.math.is_finite(outputs),
-            "The policy's output is not finite: check the observations, or lower the learning rate.",
-        )
+        check(tf.math.is_finite(outputs), NOT_FINITE)
         if forced is not None:
-            choice = choice._replace(sample=choice.distribution.to_sample(self._layout.pack(forced)))
+            choice = choice._replace(
+                sample=choice.distribution.to_sample(self._layout.pack(forced))
+            )
         return self._finish(steps, state, choice)
 
     def _read(self, time_step: TimeStep, policy_state: Nest) -> tuple[Steps, dict[str, Nest]]:

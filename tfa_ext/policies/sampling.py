@@ -46,7 +46,9 @@ class SamplingPolicy(NetworkPolicy):
         context: AgentContext | None = None,
     ) -> None:
         splitter = observation_and_action_constraint_splitter
-        super().__init__(time_step_spec, action_spec, as_q_network(network), splitter, seed, context)
+        super().__init__(
+            time_step_spec, action_spec, as_q_network(network), splitter, seed, context
+        )
         options = {"temperature": temperature, "epsilon": epsilon, "action_noise": action_noise}
         for name, option in options.items():
             leaves = tf.nest.flatten(option)

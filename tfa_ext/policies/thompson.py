@@ -94,7 +94,9 @@ class DropoutThompsonPolicy(NetworkPolicy):
         if self._period != 1:
             held = self._hold(state[EXPLORATION], steps.is_first, noise)
             noise = lambda index, _: held["noise"][str(index)]  # noqa: E731
-        prediction, after = self._network(steps, state.get(POLICY, ()), noise=noise, rate=self._rate)
+        prediction, after = self._network(
+            steps, state.get(POLICY, ()), noise=noise, rate=self._rate
+        )
         info = {}
         if self._emit_q_statistics:
             table = self._many(steps, state, _seeds.fold(seed, -2)).table[:, :, 0]

@@ -19,7 +19,12 @@ class WarmupPolicy(tf_policy.TFPolicy):
     """Acts by `MaskedRandomPolicy`, while `policy` keeps its state and info up to date."""
 
     def __init__(self, policy: NetworkPolicy, seed: int | None = None) -> None:
-        specs = policy.time_step_spec, policy.action_spec, policy.policy_state_spec, policy.info_spec
+        specs = (
+            policy.time_step_spec,
+            policy.action_spec,
+            policy.policy_state_spec,
+            policy.info_spec,
+        )
         super().__init__(*specs, clip=False, automatic_state_reset=False)
         self._policy = policy
         self._random = MaskedRandomPolicy(
@@ -45,4 +50,6 @@ def _with_bounds(spec: tf.TensorSpec) -> tf.TensorSpec:
     low, high = getattr(spec, "minimum", -np.inf), getattr(spec, "maximum", np.inf)
     has_low, has_high = np.abs(low) < 1e30, np.abs(high) < 1e30
     low = np.where(has_low, low, np.where(has_high, high - 2, -1))
-    return tensor_spec.BoundedTensorSpec(spec.shape, spec.dtype, low, np.where(has_high, high, low + 2))
+    return tensor_spec.BoundedTensorSpec(
+        spec.shape, spec.dtype, low, np.where(has_high, high, low + 2)
+    )

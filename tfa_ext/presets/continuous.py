@@ -5,9 +5,8 @@ Twin critics and all targets are copies of `critic` and `network`, with weights 
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any
 
-import tensorflow as tf
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
@@ -15,11 +14,26 @@ from tfa_ext._configurable import configurable
 from tfa_ext._tensors import Nest
 from tfa_ext.agents import ModularAgent, Stage
 from tfa_ext.distributions import ActionLayout
-from tfa_ext.estimators import Estimator, GreedyBootstrap, SoftBootstrap, ValueBootstrap
-from tfa_ext.networks import ActionValueNetwork, EnsembleQNetwork, Network, PolicyNetwork, Preprocessing, QTableNetwork, StateValueNetwork, Temperature, Trunk
-from tfa_ext.objectives import ActionValue, DeterministicPolicyGradient, Entropy, PolicyGradient, SoftPolicyGradient, StateValue, TargetEntropy
-from tfa_ext.optimizers import Evolution, Gradient, KlStop, LineSearch, Minibatches, MultiStep, NaturalGradient, Synchronization
-from tfa_ext.policies import DropoutThompsonPolicy, EnsemblePolicy, SamplingPolicy
+from tfa_ext.estimators import Estimator, GreedyBootstrap, SoftBootstrap
+from tfa_ext.networks import (
+    ActionValueNetwork,
+    Network,
+    PolicyNetwork,
+    Preprocessing,
+    Temperature,
+    Trunk,
+)
+from tfa_ext.objectives import (
+    ActionValue,
+    DeterministicPolicyGradient,
+    SoftPolicyGradient,
+    TargetEntropy,
+)
+from tfa_ext.optimizers import (
+    Gradient,
+    Synchronization,
+)
+from tfa_ext.policies import SamplingPolicy
 from tfa_ext.schedules import Count, Parameter
 
 
@@ -125,7 +139,9 @@ def sac(
         stages=[
             _fit_twins(learning_rate, Estimator(discount, horizon, bootstrap, trained_steps=1)),
             Stage(Gradient(None, learning_rate), SoftPolicyGradient(["q1", "q2"])),
-            Stage(Gradient(None, learning_rate), TargetEntropy(target_entropy), None, ["temperature"]),
+            Stage(
+                Gradient(None, learning_rate), TargetEntropy(target_entropy), None, ["temperature"]
+            ),
             _targets(["q1", "q2"], target_rate),
         ],
         preprocessing=preprocessing,
@@ -138,7 +154,9 @@ def _wide_trunk() -> Trunk:
     return Trunk((256, 256), "relu", orthogonal=False)
 
 
-def _actor(preset: str, action_spec: Nest, given: Any, state_dependent_std: bool = False) -> Network:
+def _actor(
+    preset: str, action_spec: Nest, given: Any, state_dependent_std: bool = False
+) -> Network:
     ActionLayout(tensor_spec.from_spec(action_spec)).require_real(preset, "use ppo or dqn")
     if isinstance(given, Network):
         return given

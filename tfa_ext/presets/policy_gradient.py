@@ -1,22 +1,26 @@
 """On-policy presets. They take any actions, and normalise observations by default."""
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
-from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfa_ext._configurable import configurable
 from tfa_ext._tensors import Nest
-from tfa_ext.agents import ModularAgent, Stage
-from tfa_ext.distributions import ActionLayout
-from tfa_ext.estimators import Estimator, GreedyBootstrap, SoftBootstrap, ValueBootstrap
-from tfa_ext.networks import ActionValueNetwork, EnsembleQNetwork, Network, PolicyNetwork, Preprocessing, QTableNetwork, StateValueNetwork, Temperature, Trunk
-from tfa_ext.objectives import ActionValue, DeterministicPolicyGradient, Entropy, PolicyGradient, SoftPolicyGradient, StateValue, TargetEntropy
-from tfa_ext.optimizers import Evolution, Gradient, KlStop, LineSearch, Minibatches, MultiStep, NaturalGradient, Synchronization
-from tfa_ext.policies import DropoutThompsonPolicy, EnsemblePolicy, SamplingPolicy
+from tfa_ext.agents import ModularAgent
+from tfa_ext.estimators import Estimator, ValueBootstrap
+from tfa_ext.networks import Preprocessing, StateValueNetwork, Trunk
+from tfa_ext.objectives import Entropy, PolicyGradient, StateValue
+from tfa_ext.optimizers import (
+    Evolution,
+    Gradient,
+    KlStop,
+    LineSearch,
+    Minibatches,
+    MultiStep,
+    NaturalGradient,
+)
 from tfa_ext.schedules import Count, Parameter
 
 
@@ -49,7 +53,9 @@ def ppo(
         action_spec,
         network=network,
         objective=PolicyGradient(clip=clip) + Entropy() * entropy_weight,
-        optimizer=Minibatches(step if max_kl is None else KlStop(step, max_kl), epochs, minibatches),
+        optimizer=Minibatches(
+            step if max_kl is None else KlStop(step, max_kl), epochs, minibatches
+        ),
         estimator=_gae(discount, gae_lambda, scale_rewards),
         baseline=baseline or StateValueNetwork(),
         baseline_objective=StateValue(),

@@ -5,21 +5,29 @@ wants sequences: `trained_steps` of them are trained on, after `burn_in` that on
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Literal
 
-import tensorflow as tf
-from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfa_ext._configurable import configurable
 from tfa_ext._tensors import Nest
-from tfa_ext.agents import ModularAgent, Stage
-from tfa_ext.distributions import ActionLayout
-from tfa_ext.estimators import Estimator, GreedyBootstrap, SoftBootstrap, ValueBootstrap
-from tfa_ext.networks import ActionValueNetwork, EnsembleQNetwork, Network, PolicyNetwork, Preprocessing, QTableNetwork, StateValueNetwork, Temperature, Trunk
-from tfa_ext.objectives import ActionValue, DeterministicPolicyGradient, Entropy, PolicyGradient, SoftPolicyGradient, StateValue, TargetEntropy
-from tfa_ext.optimizers import Evolution, Gradient, KlStop, LineSearch, Minibatches, MultiStep, NaturalGradient, Synchronization
+from tfa_ext.agents import ModularAgent
+from tfa_ext.estimators import Estimator, GreedyBootstrap, ValueBootstrap
+from tfa_ext.networks import (
+    EnsembleQNetwork,
+    Network,
+    Preprocessing,
+    QTableNetwork,
+    Trunk,
+)
+from tfa_ext.objectives import (
+    ActionValue,
+)
+from tfa_ext.optimizers import (
+    Gradient,
+    Synchronization,
+)
 from tfa_ext.policies import DropoutThompsonPolicy, EnsemblePolicy, SamplingPolicy
 from tfa_ext.schedules import Count, Parameter
 

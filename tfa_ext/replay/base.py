@@ -31,9 +31,11 @@ class Memory:
 
     Attributes:
       wants_errors: whether `update_priorities` should be called after each update.
+      is_on_policy: whether batches end at the newest row, so that `sample` reads `upcoming`.
     """
 
     wants_errors = False
+    is_on_policy = False
 
     def build(self, row_format: RowFormat, window: Window, unit: Unit, seed: int) -> None:
         """Prepares for batches whose size is counted in `unit`, or refuses to."""
@@ -53,6 +55,10 @@ class Memory:
 
     def update_priorities(self, keys: np.ndarray, errors: np.ndarray) -> None:
         raise NotImplementedError
+
+    def schedules(self) -> list[Any]:
+        """Its options that may be schedules."""
+        return []
 
     def get_state(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -114,7 +120,10 @@ class Ring(Memory):
         capacity, self._count, self._width, self._width_since, self._forgotten = state["sizes"]
         self._allocate(capacity)
         used = len(state["strides"])
-        self._raw[:used], self._strides[:used] = state["rows"].view(self._format.raw), state["strides"]
+        self._raw[:used], self._strides[:used] = (
+            state["rows"].view(self._format.raw),
+            state["strides"],
+        )
         self._random.bit_generator.state = state["random"]
 
     @property

@@ -33,9 +33,11 @@ class PrioritizedMemory(UniformMemory):
         epsilon: float = 1e-3,
     ) -> None:
         super().__init__(capacity)
-        require(alpha >= 0 and epsilon > 0, "alpha cannot be negative, and epsilon must be positive.")
+        require(
+            alpha >= 0 and epsilon > 0, "alpha cannot be negative, and epsilon must be positive."
+        )
         require_fraction(beta, "beta")
-        self._alpha, self.beta, self._epsilon = alpha, beta, epsilon
+        self._alpha, self._beta, self._epsilon = alpha, beta, epsilon
 
     def build(self, row_format: RowFormat, window: Window, unit: Unit, seed: int) -> None:
         require(unit == "timesteps", "Priorities belong to windows: use unit='timesteps'.")
@@ -53,7 +55,7 @@ class PrioritizedMemory(UniformMemory):
             return None
         numbers = numbers.reshape(batches, size, -1)
         keys = numbers[..., 0]
-        weights = self._tree.leaves[keys % self._capacity] ** -float(value(self.beta))
+        weights = self._tree.leaves[keys % self._capacity] ** -float(value(self._beta))
         weights /= weights.max(1, keepdims=True)
         return Sample(self._take(numbers), weights.astype(np.float32), keys)
 
@@ -63,6 +65,9 @@ class PrioritizedMemory(UniformMemory):
         priorities = (errors + self._epsilon) ** self._alpha
         self._tree.set(keys[is_kept] % self._capacity, priorities)
         self._highest = float(priorities.max(initial=self._highest))
+
+    def schedules(self) -> list[Any]:
+        return [self._beta]
 
     def get_state(self) -> dict[str, Any]:
         priorities = self._tree.leaves[: min(self._count, self._capacity)]

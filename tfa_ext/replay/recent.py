@@ -18,6 +18,8 @@ class RecentMemory(Ring):
     Batches of timesteps and episodes vary in length, and are padded with rows of weight zero.
     """
 
+    is_on_policy = True
+
     def __init__(self) -> None:
         super().__init__(_FIRST_CAPACITY)
         self._needed_from = 0  # The oldest row that a later batch could still contain.
@@ -40,10 +42,16 @@ class RecentMemory(Ring):
         super().add(rows, is_new_source)
 
     def sample(self, size: int, batches: int, upcoming: np.ndarray | None) -> Sample | None:
-        rows = self._newest_episodes(size) if self._unit == "episodes" else self._newest(size, upcoming)
+        rows = (
+            self._newest_episodes(size)
+            if self._unit == "episodes"
+            else self._newest(size, upcoming)
+        )
         if rows is None:
             return None
-        return Sample(np.repeat(rows.view(self._format.raw)[np.newaxis], batches, 0).view(rows.dtype))
+        return Sample(
+            np.repeat(rows.view(self._format.raw)[np.newaxis], batches, 0).view(rows.dtype)
+        )
 
     def get_state(self) -> dict:
         return {**super().get_state(), "needed_from": self._needed_from}
@@ -66,7 +74,9 @@ class RecentMemory(Ring):
         width, stop = self._width, self._count - (self._width if upcoming is None else 0)
         length, most = size, (stop - max(self._oldest, self._width_since)) // width
         if self._unit == "timesteps":
-            types = self._types[self._places(stop - most * width, most * width)].reshape(most, width)
+            types = self._types[self._places(stop - most * width, most * width)].reshape(
+                most, width
+            )
             length = 1 + int(np.searchsorted(np.cumsum((types != LAST).sum(1)[::-1]), size))
         if length > most:
             return None

@@ -33,9 +33,19 @@ class RowFormat:
         self.words = self._edges[-1]
         offsets = [edge * _WORD for edge in self._edges[:-1]]
         self.dtype = np.dtype(
-            {"names": self._names, "formats": formats, "offsets": offsets, "itemsize": self.words * _WORD}
+            {
+                "names": self._names,
+                "formats": formats,
+                "offsets": offsets,
+                "itemsize": self.words * _WORD,
+            }
         )
         self.raw = np.dtype((np.void, self.dtype.itemsize))  # NumPy copies these much faster.
+        self._floats = [n for n, spec in zip(self._names, self._specs) if spec.dtype.is_floating]
+        self._has_other_floats = any(self.dtype[n].base != np.float32 for n in self._floats)
+        self._float_words = np.flatnonzero(
+            np.repeat([spec.dtype.is_floating for spec in self._specs], np.diff(self._edges))
+        )
 
     def pack(self, trajectory: Trajectory) -> np.ndarray:
         """Returns records with the trajectory's outer shape, after checking shapes and kinds."""
@@ -56,6 +66,15 @@ class RowFormat:
 
     def unpack(self, rows: np.ndarray) -> Trajectory:
         return tf.nest.pack_sequence_as(self.spec, [rows[name] for name in self._names])
+
+    def first_non_finite(self, rows: np.ndarray) -> str | None:
+        """The name of a field that holds a NaN or an infinity, if any does."""
+        if not self._has_other_floats:  # One pass over the float32 words of whole records.
+            words = rows.view(self.raw).ravel().view(np.float32).reshape(-1, self.words)
+            finite = np.isfinite(words.take(self._float_words, 1))
+            if np.count_nonzero(finite) == finite.size:
+                return None
+        return next((name for name in self._floats if not np.isfinite(rows[name]).all()), None)
 
     def decode(self, words: tf.Tensor) -> Trajectory:
         """Reads records inside a graph, from int32 [..., self.words]."""
@@ -86,7 +105,9 @@ class RowFormat:
 def _numbered(name: str, nest: Any) -> Any:
     if not tf.nest.is_nested(nest):
         return name
-    return tf.nest.pack_sequence_as(nest, [f"{name}_{i}" for i in range(len(tf.nest.flatten(nest)))])
+    return tf.nest.pack_sequence_as(
+        nest, [f"{name}_{i}" for i in range(len(tf.nest.flatten(nest)))]
+    )
 
 
 def _bits_of(dtype: tf.DType) -> tf.DType:

@@ -1,0 +1,102 @@
+"""A policy as a function from flat lists of arrays to flat lists of arrays."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.policies import tf_policy
+from tf_agents.specs import tensor_spec
+
+from tfa_ext import _seeds
+from tfa_ext._tensors import as_input_errors, direct_call, unwrapped
+from tfa_ext.acting.numpy_graph import NumpyGraph
+from tfa_ext.acting.numpy_ops import Untranslatable
+
+_log = logging.getLogger("tfa_ext")
+
+
+class Actor:
+    """Calls the policy's graph once a step, and so always has its present weights.
+
+    The input is the flattened (time step, state), and the output the flattened (action, state,
+    info), all with outer shape [B].
+    """
+
+    def __init__(self, policy: tf_policy.TFPolicy, batch_size: int, random: Any) -> None:
+        self._policy, self._random = policy, random
+        self._structure = unwrapped((policy.time_step_spec, policy.policy_state_spec))
+        batched = tensor_spec.add_outer_dim(tf.nest.flatten(self._structure), batch_size)
+        self._specs = [tf.TensorSpec(spec.shape, spec.dtype) for spec in batched]
+        self._build()
+
+    def __call__(self, inputs: list[np.ndarray]) -> Sequence[np.ndarray]:
+        tensors = [tf.constant(x, spec.dtype) for x, spec in zip(inputs, self._specs)]
+        seed = tf.constant(self._random.integers(2**31, size=2, dtype=np.int32))
+        with as_input_errors():
+            return [tensor.numpy() for tensor in self._call(seed, *tensors)]
+
+    def snapshot(self) -> tf.Tensor:
+        """What `load` needs of the variables, float32 [n]. It can be called inside a graph."""
+        return tf.zeros([0])
+
+    def load(self, snapshot: np.ndarray) -> None:
+        """Acts from now on as the policy did when `snapshot` was taken."""
+
+    def refresh(self) -> None:
+        self.load(self.snapshot().numpy())
+
+    def get_state(self) -> Any:
+        return None
+
+    def set_state(self, state: Any) -> None:
+        """Call it after the policy's variables are restored."""
+
+    def _build(self) -> None:
+        self._call = direct_call(self._act, [tf.TensorSpec([2], tf.int32), *self._specs])
+
+    def _act(self, seed: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        time_step, state = tf.nest.pack_sequence_as(self._structure, inputs)
+        return tf.nest.flatten(self._policy.action(time_step, state, seed))
+
+
+class NumpyActor(Actor):
+    """Runs the same graph in NumPy, on the weights that were last loaded."""
+
+    def _build(self) -> None:
+        self._graph = NumpyGraph(
+            lambda *inputs: self._act(_seeds.as_pair(0), *inputs), self._specs, self._random
+        )
+        self.refresh()
+
+    def __call__(self, inputs: list[np.ndarray]) -> Sequence[np.ndarray]:
+        return self._graph(inputs)
+
+    def snapshot(self) -> tf.Tensor:
+        return self._graph.snapshot()
+
+    def load(self, snapshot: np.ndarray) -> None:
+        self._graph.buffer[:] = snapshot
+
+    def get_state(self) -> Any:
+        # A fresh snapshot could differ: counters have moved, and XLA rounds in its own way.
+        return {"layout": self._graph.layout, "snapshot": self._graph.buffer.copy()}
+
+    def set_state(self, state: Any) -> None:
+        if state and state["layout"] == self._graph.layout:
+            self.load(state["snapshot"])
+        else:
+            self.refresh()
+
+
+def make_actor(
+    policy: tf_policy.TFPolicy, batch_size: int, random: np.random.Generator, quiet: bool = False
+) -> Actor:
+    """The NumPy actor if the policy allows it, else the graph one, with a line in the log."""
+    try:
+        return NumpyActor(policy, batch_size, random)
+    except Untranslatable as reason:
+        if not quiet:
+            _log.warning("Acting goes by the slower graph path, because of %s.", reason)
+        return Actor(policy, batch_size, random)

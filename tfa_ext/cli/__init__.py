@@ -1,0 +1,72 @@
+"""The `tfa-ext` command: flags and messages. TensorFlow loads only once a command needs it."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from tfa_ext._errors import InputError
+from tfa_ext.cli import commands
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    flags = _parser().parse_args(arguments)
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("warning: %(message)s"))
+    logging.getLogger("tfa_ext").addHandler(handler)
+    logging.getLogger("tfa_ext").propagate = False
+    sys.path.insert(0, os.getcwd())  # For the user's own modules.
+    try:
+        flags.command(flags)
+    except (InputError, OSError) as error:
+        print(f"error: {commands.without_gin_trail(error)}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from the last checkpoint.", file=sys.stderr)
+        sys.exit(130)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "tfa-ext", description="Fast, composable reinforcement learning for TF-Agents."
+    )
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(function: commands.Command) -> argparse.ArgumentParser:
+        name, about = function.__name__, function.__doc__
+        subparser = subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
+        subparser.set_defaults(command=function)
+        return subparser
+
+    train = command(commands.train)
+    train.add_argument(
+        "--gin_file",
+        action="append",
+        required=True,
+        metavar="FILE",
+        help="a path, or a shipped name such as ppo.gin; may be repeated",
+    )
+    train.add_argument("--root_dir", required=True, metavar="DIR", help="the run folder")
+    train.add_argument("--env", metavar="ID", help="a Gymnasium id, or module:Id")
+    train.add_argument("--steps", type=_count, metavar="N", help="transitions to train for")
+    train.add_argument("--seed", type=int, metavar="S", help="0 unless a gin file says otherwise")
+    train.add_argument(
+        "--gin_bindings",
+        "--gin_param",
+        action="append",
+        default=[],
+        metavar="B",
+        help="a binding such as 'ppo.epochs = 4'; may be repeated",
+    )
+    return parser
+
+
+def _count(text: str) -> int:
+    try:
+        number = float(text)
+    except ValueError:
+        number = 0.0
+    if not (number >= 1 and number.is_integer()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(number)

@@ -1,0 +1,47 @@
+"""Loads TensorFlow quietly, with thread settings that suit small and large networks alike."""
+
+import contextlib
+import gc
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+
+
+def load_library() -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Acting multiplies tiny matrices, and idle BLAS threads would spin against TensorFlow's.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # XLA compiles only small networks, for which handing work to a thread costs more than doing it.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_multi_thread_eigen=false")
+    gc.disable()  # Imports make millions of objects and no garbage.
+    with _muted(), warnings.catch_warnings():
+        import tensorflow as tf
+
+        import tfa_ext.configurables  # noqa: F401
+
+        tf.get_logger().setLevel("ERROR")
+        # XLA announces its first compilation whatever the log level.
+        tf.function(tf.negative, jit_compile=True, autograph=False)(1.0)
+    gc.freeze()
+    gc.enable()
+    warnings.filterwarnings("ignore", category=RuntimeWarning, module=r"tfa_ext\.acting")
+
+
+@contextlib.contextmanager
+def _muted() -> Iterator[None]:
+    """Hides what C++ and Python write to stderr, unless the block fails."""
+    usual = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            os.write(usual, held.read())
+            raise
+        finally:
+            sys.stderr.flush()
+            os.dup2(usual, 2)
+            os.close(usual)

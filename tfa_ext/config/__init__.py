@@ -1,0 +1,1 @@
+"""Reading gin files as people write them, and describing what was bound."""

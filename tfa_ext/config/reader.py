@@ -1,0 +1,169 @@
+"""Applies gin files and bindings, and words their mistakes with a file and a line."""
+
+import inspect
+import io
+import re
+import tokenize
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gin
+from gin import config_parser
+
+from tfa_ext._errors import InputError, require, suggestion
+from tfa_ext.config import bindings, shipped
+
+LARGEST_BYTES = 256 * 1024  # For all files together.
+DEEPEST_INCLUDE = 16
+MOST_FILES = 256
+
+
+class Piece(NamedTuple):
+    """Text between two includes, after blank lines that keep its line numbers true."""
+
+    origin: str
+    text: str
+    statements: list[Any]
+
+
+class Config:
+    """Reads and checks the syntax of everything at once. Nothing is bound or run until `apply`."""
+
+    def __init__(self, files: Sequence[str], extra_bindings: Sequence[str] = ()) -> None:
+        self._bytes = self._files = 0
+        self._pieces = [p for name in files for p in self._read(_find(name, Path(), ""), ())]
+        for binding in extra_bindings:
+            self._pieces.extend(self._split(f"the binding {binding!r}", binding, Path(), ()))
+
+    def apply(self) -> None:
+        for piece in self._pieces:
+            try:
+                gin.parse_config(piece.text)
+            except (ValueError, ImportError, TypeError, NameError, SyntaxError) as error:
+                raise InputError(_explain(piece, error)) from None
+        defined = {key for key, _ in self._bindings()}
+        for key, place in self._bindings():
+            for macro in re.findall(r"%([\w/.]+)", _without_strings(place[2].value)):
+                require(
+                    macro in defined or _is_constant(macro),
+                    f"{_at(*place[:2])}: nothing defines %{macro}.{suggestion(macro, defined - {key})}",
+                )
+
+    def locate(self, message: str) -> str:
+        """Puts the place of the binding that a message starts with before it, if there is one."""
+        subject = message.split(" ", 1)[0]
+        places = [place for key, place in self._bindings() if key.rpartition("/")[2] == subject]
+        return f"{_at(*places[-1][:2])}: {message}" if places else message
+
+    def _bindings(self) -> Iterator[tuple[str, tuple[str, int, Any]]]:
+        for piece in self._pieces:
+            for each in piece.statements:
+                if isinstance(each, config_parser.BindingStatement):
+                    yield bindings.key_of(each), (piece.origin, each.location.line_num, each)
+
+    def _read(self, path: Path, trail: tuple[Path, ...]) -> list[Piece]:
+        with path.open("rb") as file:
+            content = file.read(LARGEST_BYTES + 1)
+        self._bytes, self._files = self._bytes + len(content), self._files + 1
+        require(
+            self._bytes <= LARGEST_BYTES and self._files <= MOST_FILES,
+            f"{path}: a config may have {LARGEST_BYTES // 1024} KiB in {MOST_FILES} files at most.",
+        )
+        try:
+            text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+        except UnicodeDecodeError:
+            text = "\0"
+        require("\0" not in text, f"{path} is not UTF-8 text: save it with that encoding.")
+        return self._split(str(path), text, path.parent, (*trail, path.resolve()))
+
+    def _split(self, origin: str, text: str, folder: Path, trail: tuple[Path, ...]) -> list[Piece]:
+        lines, pieces, start, since = text.split("\n"), [], 0, []
+
+        def close(stop: int) -> None:
+            pieces.append(Piece(origin, "\n" * start + "\n".join(lines[start:stop]) + "\n", since))
+
+        for statement in _parse(origin, text):
+            if not isinstance(statement, config_parser.IncludeStatement):
+                since.append(statement)
+                continue
+            line = statement.location.line_num
+            close(line - 1)
+            start, since, place = line, [], f"{_at(origin, line)}: "
+            path = _find(statement.filename, folder, place, trail[-1:])
+            require(path.resolve() not in trail, f"{place}this include of '{path}' makes a loop.")
+            require(
+                len(trail) < DEEPEST_INCLUDE, f"{place}includes nest over {DEEPEST_INCLUDE} deep."
+            )
+            pieces.extend(self._read(path, trail))
+        close(len(lines))
+        return pieces
+
+
+def _find(name: str, folder: Path, place: str, including: tuple[Path, ...] = ()) -> Path:
+    """Looks beside the including file, then in the working folder, then among the shipped files."""
+    given = Path(name).expanduser()
+    is_packaged = given.parent.as_posix() in (".", "gin_configs", "tfa_ext/gin_configs")
+    shipped_file = shipped.FOLDER / f"{given.name.removesuffix('.gin')}.gin"
+    candidates = [folder / given, given, *([shipped_file] if is_packaged else [])]
+    found = [path for path in candidates if path.is_file()]
+    nearby = [*shipped.names(), *(path.name for path in (folder / given).parent.glob("*.gin"))]
+    require(found, f"{place}There is no gin file '{name}'.{suggestion(given.name, nearby)}")
+    # A user's ppo.gin that includes 'ppo.gin' means the shipped one.
+    return next((path for path in found if path.resolve() not in including), found[0])
+
+
+def _parse(origin: str, text: str) -> list[Any]:
+    parsed: list[Any] = []
+    try:
+        parsed.extend(bindings.statements(text))
+    except tokenize.TokenError:
+        after = parsed[-1].location.line_num if parsed else 0
+        starts = [
+            i for i, x in enumerate(text.split("\n"), 1) if i > after and re.match(r"\s*\w", x)
+        ]
+        raise InputError(
+            f"{_at(origin, min(starts, default=1))}: a bracket is left open."
+        ) from None
+    except (SyntaxError, TypeError) as error:
+        line = getattr(error, "lineno", None) or 1
+        written = text.split("\n")[line - 1 : line]
+        raise InputError(
+            f"{_at(origin, line)}: cannot read {''.join(written).strip()[:80]!r}. Write name.argument "
+            "= value, with strings in quotes, True and False, and no arithmetic."
+        ) from None
+    except RecursionError:
+        raise InputError(f"{origin}: brackets nest too deep.") from None
+    return parsed
+
+
+def _explain(piece: Piece, error: Exception) -> str:
+    found = re.search(r"line (\d+)", str(error))
+    place, message = _at(piece.origin, int(found[1]) if found else 1), str(error).split("\n")[0]
+    if unknown := re.match(
+        r"No configurable matching (?:reference )?'@?(?:\w+/)*([\w.]+)", message
+    ):
+        names = [selector.rpartition(".")[2] for selector in gin.config._REGISTRY._selector_map]
+        return f"{place}: nothing is called '{unknown[1]}'.{suggestion(unknown[1], names)}"
+    if unknown := re.match(
+        r"Configurable '([\w.]+)' doesn't have a parameter named '(\w+)'", message
+    ):
+        names = inspect.signature(gin.get_configurable(unknown[1])).parameters
+        return f"{place}: {unknown[1]} has no '{unknown[2]}'.{suggestion(unknown[2], names)}"
+    return f"{place}: {message}"
+
+
+def _at(origin: str, line: int) -> str:
+    return origin if origin.startswith("the binding") else f"{origin}, line {line}"
+
+
+def _without_strings(value: Any) -> str:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if type(value) in (list, tuple):
+        return " ".join(map(_without_strings, value))
+    return "" if isinstance(value, str) else repr(value)
+
+
+def _is_constant(name: str) -> bool:
+    return bool(gin.config._CONSTANTS.matching_selectors(name))

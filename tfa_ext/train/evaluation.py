@@ -1,0 +1,62 @@
+"""Scores the greedy policy on environments of its own."""
+
+import logging
+from typing import Any, NamedTuple
+
+import numpy as np
+from tf_agents.policies import tf_policy
+
+from tfa_ext.acting import Actor, make_actor
+from tfa_ext.train.collection import Collector, EpisodeTally
+
+_log = logging.getLogger("tfa_ext")
+_ROWS_AT_ONCE = 256
+
+
+class Scores(NamedTuple):
+    """Undiscounted, unnormalised returns, one for each episode."""
+
+    returns: np.ndarray
+    capped: int  # How many of the episodes were cut off at the step cap.
+
+
+class Evaluator:
+    """Every environment of a batch plays equally many episodes, so short ones are not favoured.
+
+    `episodes` is rounded up to make that so. An episode is cut off after `step_cap` steps.
+    """
+
+    def __init__(self, policy: tf_policy.TFPolicy, episodes: int, step_cap: int) -> None:
+        self._policy, self._episodes, self._step_cap = policy, episodes, step_cap
+        self._actors: dict[int, Actor] = {}
+
+    def __call__(self, environment: Any) -> Scores:
+        width = environment.batch_size
+        if width in self._actors:
+            self._actors[width].refresh()
+        else:
+            self._actors[width] = make_actor(self._policy, width, np.random.default_rng(0), True)
+        collector, returns, capped = Collector(environment, self._policy), [], 0
+        for round_number in range(-(-self._episodes // width)):
+            if round_number:
+                collector.reset()
+            totals, unfinished = self._play_round(collector, self._actors[width])
+            returns.extend(totals)
+            capped += unfinished
+        if capped:
+            _log.warning(
+                "%d evaluation episodes were cut off at %d steps: raise Trainer.eval_step_cap.",
+                capped,
+                self._step_cap,
+            )
+        return Scores(np.array(returns), capped)
+
+    def _play_round(self, collector: Collector, actor: Actor) -> tuple[list[Any], int]:
+        tally, first, played = EpisodeTally(collector.width, collector.format), {}, 0
+        while len(first) < collector.width and played < self._step_cap:
+            rows = collector.collect(actor, min(_ROWS_AT_ONCE, self._step_cap - played), True)
+            played += len(rows)
+            tally.add(rows)
+            first = {i: total for i, total, _ in reversed(tally.finished)}
+        totals = [first.get(i, tally.totals[i]) for i in range(collector.width)]
+        return totals, collector.width - len(first)

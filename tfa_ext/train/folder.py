@@ -1,0 +1,91 @@
+"""A run folder: who may write to it, and whether it belongs to this run."""
+
+import contextlib
+import fcntl
+import importlib.metadata
+import json
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tfa_ext._errors import InputError, require
+from tfa_ext.train.checkpoints import FORMAT_VERSION, Checkpoints, write_atomically
+
+_PACKAGES = ("tfa_ext", "tensorflow", "tf-agents", "gymnasium", "numpy")
+_RESULTS = ("result.json", "metrics.csv", "policy")
+
+
+class RunFolder:
+    """`settings` are what must stay the same when a run goes on, and `config` is their gin text."""
+
+    def __init__(self, path: str | os.PathLike, config: str, settings: Mapping[str, str]) -> None:
+        self.path, self._config, self._settings = Path(path), config, dict(settings)
+        self._checkpoints = Checkpoints(self.path / "checkpoints")
+        self._has_saved = False
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees the lock however the process ends."""
+        require(not self.path.is_file(), f"root_dir must be a folder, but '{self.path}' is a file.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"Another process is training in '{self.path}'.") from None
+            yield
+        finally:
+            os.close(descriptor)
+
+    def load(self) -> dict[str, Any] | None:
+        """The state to go on from, or None if the folder holds no run."""
+        state = self._checkpoints.load()
+        if state is None:
+            old = [name for name in _RESULTS if (self.path / name).exists()]
+            config = self.path / "config.gin"
+            if config.exists() and config.read_bytes() != self._config.encode():
+                old.append(config.name)
+            require(
+                not old,
+                f"'{self.path}' holds {', '.join(old)} but no checkpoint: use a new root_dir.",
+            )
+            return None
+        before, now = state["settings"], self._settings
+        changes = [
+            f"\n  {key}: {before.get(key, '(not set)')} -> {now.get(key, '(not set)')}"
+            for key in sorted(before.keys() | now.keys())
+            if before.get(key) != now.get(key)
+        ]
+        require(
+            not changes,
+            f"'{self.path}' holds a run with other settings: restore them, or use a new root_dir."
+            + "".join(changes),
+        )
+        return state
+
+    def save(self, steps: int, state: dict[str, Any]) -> None:
+        if not self._has_saved:
+            self._write("config.gin", self._config)
+        self._checkpoints.save(steps, {"settings": self._settings, **state})
+        if not self._has_saved:  # A finished run that is extended is unfinished again.
+            (self.path / "result.json").unlink(missing_ok=True)
+        self._has_saved = True
+
+    def read_result(self) -> dict[str, Any] | None:
+        try:
+            return json.loads((self.path / "result.json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def write_result(self, figures: Mapping[str, Any]) -> dict[str, Any]:
+        versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+        versions["python"] = platform.python_version()
+        result = {**figures, "versions": versions, "format_version": FORMAT_VERSION}
+        self._write("result.json", json.dumps(result, indent=2) + "\n")
+        return result
+
+    def _write(self, name: str, text: str) -> None:
+        write_atomically(self.path / name, lambda file: file.write(text.encode()))

@@ -1,0 +1,154 @@
+"""The two ways to alternate collection and learning: step by step, or in one XLA program."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.trajectories import trajectory
+
+from tfa_ext import _seeds
+from tfa_ext._errors import require
+from tfa_ext._tensors import direct_call, unwrapped
+from tfa_ext.acting import Actor, make_actor
+from tfa_ext.environments import CompiledEnvironment
+from tfa_ext.policies.base import NOT_FINITE
+from tfa_ext.policies.warmup import WarmupPolicy
+from tfa_ext.replay import RecentMemory
+from tfa_ext.train.collection import Collector
+from tfa_ext.train.schedule import UpdateSchedule
+from tfa_ext.train.updates import Outcome, ReportFormat
+
+_log = logging.getLogger("tfa_ext")
+
+
+class Loop:
+    """State can be saved between any two iterations."""
+
+    def iterate(self, summarize: bool) -> tuple[np.ndarray, Outcome | None]:
+        """Collects records, [T, B], and then trains if an update is due."""
+        raise NotImplementedError
+
+    def get_state(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def set_state(self, state: dict[str, Any]) -> bool:
+        """Call it after the agent's variables are restored. Returns whether episodes go on."""
+        raise NotImplementedError
+
+
+class SteppedLoop(Loop):
+    """Serves any environment and schedule."""
+
+    def __init__(self, environment: Any, schedule: UpdateSchedule, seed: int) -> None:
+        self._schedule, self._policy = schedule, schedule.agent.collect_policy
+        self._collector = Collector(environment, self._policy)
+        self._random = np.random.default_rng(seed)
+        self._actor = make_actor(self._policy, environment.batch_size, self._random)
+        self._warmup: Actor | None = None
+        schedule.updates.actor = self._actor
+
+    def iterate(self, summarize: bool) -> tuple[np.ndarray, Outcome | None]:
+        schedule, collector, actor = self._schedule, self._collector, self._actor
+        if not (schedule.has_started or schedule.memory.is_on_policy):
+            if self._warmup is None:
+                policy = WarmupPolicy(self._policy, 0)
+                self._warmup = make_actor(policy, collector.width, self._random, quiet=True)
+            actor = self._warmup
+        count = schedule.rows_until_due(collector.width)
+        rows = collector.collect(actor, count, schedule.unit == "episodes")
+        schedule.add(rows, collector.upcoming(actor) if schedule.memory.is_on_policy else None)
+        return rows, schedule.train_if_due(summarize)
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "random": self._random.bit_generator.state,
+            "collector": self._collector.get_state(),
+            "actor": self._actor.get_state(),
+        }
+
+    def set_state(self, state: dict[str, Any]) -> bool:
+        self._random.bit_generator.state = state["random"]
+        self._actor.set_state(state["actor"])
+        return self._collector.set_state(state["collector"])
+
+
+class FusedLoop(Loop):
+    """A rollout of a `CompiledEnvironment` and the update on it, as one XLA program."""
+
+    def __init__(self, environment: CompiledEnvironment, schedule: UpdateSchedule, seed: int):
+        self._environment, self._schedule, self._agent = environment, schedule, schedule.agent
+        self._seed, self._reports = seed, ReportFormat()
+        state = unwrapped(self._agent.collect_policy.get_initial_state(environment.batch_size))
+        self._state = tf.nest.map_structure(lambda x: tf.Variable(x, trainable=False), state)
+        self._variables = tf.nest.flatten((environment.situation, self._state))
+        self._call = direct_call(self._iterate, [tf.TensorSpec([], tf.bool)], jit_compile=True)
+        self._flags = tf.constant(False), tf.constant(True)
+
+    def iterate(self, summarize: bool) -> tuple[np.ndarray, Outcome | None]:
+        schedule = self._schedule
+        words, report, is_finite = (x.numpy() for x in self._call(self._flags[summarize]))
+        outcome = self._reports.unpack(report[np.newaxis], summarize)
+        require(is_finite, NOT_FINITE)
+        rows = words.view(schedule.collected.dtype)[..., 0]
+        schedule.count(rows)
+        schedule.take_uncounted()  # The program has counted them itself.
+        schedule.seen["updates"] += 1
+        schedule.mark_updated()
+        return rows, outcome
+
+    def get_state(self) -> dict[str, Any]:
+        return {"variables": [variable.numpy() for variable in self._variables]}
+
+    def set_state(self, state: dict[str, Any]) -> bool:
+        for variable, value in zip(self._variables, state["variables"], strict=True):
+            variable.assign(value)
+        return True
+
+    def _iterate(self, summarize: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        agent, row_format = self._agent, self._schedule.collected
+        words = self._roll_out(self._schedule.batch_size)
+        agent.counters(row_format.decode(words[:-1]))
+        report = agent.update(
+            row_format.decode(tf.transpose(words, [1, 0, 2])), None, summarize, False
+        )
+        # XLA drops the policy's own check. Its inputs were checked by the update.
+        total = tf.add_n([tf.reduce_sum(w) for w in agent.networks["policy"].trainable_variables])
+        return words[:-1], self._reports.pack(report), tf.math.is_finite(total)
+
+    def _roll_out(self, length: int) -> tf.Tensor:
+        """Returns encoded rows, [length + 1, B, words]. The last is drawn but not played."""
+        environment, agent = self._environment, self._agent
+        seed = _seeds.fold(_seeds.as_pair(self._seed), agent.counters.updates.read_value())
+
+        def step(t: tf.Tensor, carried: Any, rows: tf.TensorArray) -> tuple[Any, ...]:
+            now, state = carried
+            time_step = environment.time_step_of(now)
+            choice = agent.collect_policy.action(time_step, state, _seeds.fold(seed, t))
+            after = environment.transition(now, choice.action)
+            row = trajectory.from_transition(time_step, choice, environment.time_step_of(after))
+            kept = tf.nest.map_structure(
+                lambda new, old: tf.where(t < length, new, old), (after, choice.state), carried
+            )
+            return t + 1, kept, rows.write(t, self._schedule.collected.encode(row))
+
+        first = environment.read(), tf.nest.map_structure(tf.identity, self._state)
+        start = tf.constant(0), first, tf.TensorArray(tf.int32, length + 1)
+        _, last, rows = tf.while_loop(lambda t, *_: t <= length, step, start)
+        for variable, value in zip(self._variables, tf.nest.flatten(last)):
+            variable.assign(value)
+        shape = [length + 1, environment.batch_size, self._schedule.collected.words]
+        return tf.ensure_shape(rows.stack(), shape)
+
+
+def make_loop(environment: Any, schedule: UpdateSchedule, seed: int) -> Loop:
+    inner = getattr(environment, "inner", None)
+    if isinstance(inner, CompiledEnvironment):
+        is_plain = type(schedule.memory) is RecentMemory and schedule.is_one_update_per_rollout
+        if is_plain and schedule.agent.jit_compile:
+            return FusedLoop(inner, schedule, seed)
+        _log.warning(
+            "The environment is stepped from Python: one XLA program needs jit_compile, a "
+            "RecentMemory, and one update for each batch of rows."
+        )
+    return SteppedLoop(environment, schedule, seed)

@@ -1,0 +1,124 @@
+"""What happened since the last logged row, and the bar that shows it."""
+
+import collections
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tqdm
+from tf_agents.metrics import py_metric
+
+from tfa_ext.replay.rows import RowFormat
+from tfa_ext.train.collection import EpisodeTally
+from tfa_ext.train.updates import Outcome
+
+_RECENT_EPISODES = 20
+_SECONDS_BETWEEN_BARS = 0.2, 15.0  # On a terminal, and in a log file.
+
+
+class Progress:
+    """Also feeds the user's observers and metrics, one row at a time as a driver would."""
+
+    def __init__(
+        self,
+        width: int,
+        row_format: RowFormat,
+        observers: Sequence[Callable[..., Any]],
+        metrics: Sequence[Any],
+    ) -> None:
+        self._format, self._metrics = row_format, metrics
+        self._observers = [
+            _with_tensors(observer) if isinstance(observer, tf.Module) else observer
+            for observer in (*observers, *metrics)
+        ]
+        self._tally, self._skipped = EpisodeTally(width, row_format), 0
+        self._figures: dict[str, Any] = {}
+        self._recent: collections.deque[Any] = collections.deque(maxlen=_RECENT_EPISODES)
+        self._earlier_seconds = 0.0
+
+    def start(self, done: int, total: int, show: bool) -> None:
+        self._began = self._logged_at = self._shown_at = time.perf_counter()
+        self._logged_steps, self._pause = done, _SECONDS_BETWEEN_BARS[not sys.stderr.isatty()]
+        self._bar = tqdm.tqdm(
+            initial=min(done, total),
+            total=total,
+            unit=" steps",
+            unit_scale=True,
+            mininterval=0,
+            miniters=1,
+            disable=not show,
+        )
+
+    @property
+    def wall_seconds(self) -> float:
+        return self._earlier_seconds + time.perf_counter() - self._began
+
+    def add(self, rows: np.ndarray, outcome: Outcome | None) -> None:
+        self._tally.add(rows)
+        if outcome:
+            self._skipped += outcome.skipped
+            self._figures = outcome.figures or self._figures
+        for row in rows if self._observers else ():
+            trajectory = tf.nest.map_structure(np.array, self._format.unpack(row))
+            for observer in self._observers:
+                observer(trajectory)
+
+    def show(self, steps: int, now: float, force: bool = False) -> None:
+        if force or now - self._shown_at >= self._pause:
+            self._shown_at = now
+            recent = [*self._recent, *(total for _, total, _ in self._tally.finished)]
+            if recent:
+                mean = np.mean(recent[-_RECENT_EPISODES:], 0).round(1)
+                self._bar.set_postfix_str(f"return {mean}", refresh=False)
+            self._bar.update(min(steps, self._bar.total) - self._bar.n)
+
+    def row(self, seen: dict[str, int]) -> dict[str, Any]:
+        """The figures since the last row, which starts the next interval."""
+        now, steps, finished = time.perf_counter(), seen["timesteps"], self._tally.finished
+        row = {
+            "env_steps": steps,
+            "episodes": seen["episodes"],
+            "updates": seen["updates"],
+            "wall_seconds": self.wall_seconds,
+            "steps_per_second": (steps - self._logged_steps) / (now - self._logged_at),
+            "skipped_updates": self._skipped,
+            **self._figures,
+            **{f"metrics/{metric.name}": _result(metric) for metric in self._metrics},
+        }
+        if finished:
+            _, returns, lengths = zip(*finished)
+            row |= {"episode_return": np.mean(returns, 0), "episode_length": np.mean(lengths)}
+            self._recent.extend(returns)
+        self._tally.finished, self._figures, self._skipped = [], {}, 0
+        self._logged_at, self._logged_steps = now, steps
+        return row
+
+    def close(self, steps: int) -> None:
+        self.show(steps, time.perf_counter(), force=True)
+        self._bar.close()
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "tally": dict(vars(self._tally)),
+            "skipped": self._skipped,
+            "figures": self._figures,
+            "wall_seconds": self.wall_seconds,
+        }
+
+    def set_state(self, state: dict[str, Any], episodes_go_on: bool) -> None:
+        vars(self._tally).update(state["tally"])
+        self._skipped, self._figures = state["skipped"], state["figures"]
+        self._earlier_seconds = state["wall_seconds"]
+        if not episodes_go_on:
+            self._tally.restart()
+
+
+def _with_tensors(observer: Any) -> Callable[..., Any]:
+    return observer if isinstance(observer, py_metric.PyMetric) else tf.function(observer.__call__)
+
+
+def _result(metric: Any) -> np.ndarray:
+    return np.asarray(metric.result())

@@ -1,0 +1,260 @@
+"""When to train, and on what: the link between a stream of experience and an agent."""
+
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.trajectories.trajectory import Trajectory
+
+from tfa_ext import _seeds, schedules
+from tfa_ext._configurable import configurable
+from tfa_ext._errors import InputError, require
+from tfa_ext._names import LAST
+from tfa_ext.agents import ModularAgent, faults, summaries
+from tfa_ext.replay import Memory, RecentMemory, UniformMemory
+from tfa_ext.replay.base import Unit, Window
+from tfa_ext.replay.rows import RowFormat
+from tfa_ext.schedules import Count
+from tfa_ext.train.updates import CompiledUpdates, Outcome
+
+_LONGEST_CHUNK = 1024
+
+
+class Counts(NamedTuple):
+    timesteps: int
+    episodes: int
+    updates: int
+
+
+@configurable
+class UpdateSchedule:
+    """Stores experience and trains when it is due. Pass it to any stock driver as an observer.
+
+    An update is due once `start` units have been seen in all and `frequency` since the last one,
+    and the memory holds a batch. At most one falls due for each chunk of experience.
+
+    Args:
+      agent: what to train.
+      memory: by default a `UniformMemory` if the agent trains on fixed windows, as off-policy
+        presets do, and else a `RecentMemory`.
+      unit: what the next three count: "timesteps" over all environments, whole "episodes", or
+        "rows", which are calls of a batched environment. By default "timesteps" for replay and
+        "rows" for a `RecentMemory`.
+      batch_size: the size of a batch.
+      frequency: a count, a float in (0, 1] for that share of `batch_size`, or "never".
+        By default `batch_size`.
+      start: until then, a `Trainer` fills a replay with random allowed actions.
+      repeats: how many updates to make each time, each on its own batch, in one compiled call.
+      seed: for sampling. By default it follows from the agent's.
+    """
+
+    def __init__(
+        self,
+        agent: ModularAgent,
+        memory: Memory | None = None,
+        unit: Unit | None = None,
+        batch_size: Count = 128,
+        frequency: Any = None,
+        start: Count = 0,
+        repeats: int = 1,
+        seed: int | None = None,
+    ) -> None:
+        memory = memory or (UniformMemory() if agent.update.window else RecentMemory())
+        self.agent, self.memory, self.repeats = agent, memory, repeats
+        self.unit: Unit = unit or ("rows" if memory.is_on_policy else "timesteps")
+        require(callable(batch_size) or batch_size >= 1, f"batch_size cannot be {batch_size}.")
+        require(repeats >= 1, f"repeats must be at least 1, not {repeats}.")
+        _check_frequency(frequency)
+        self._options = batch_size, frequency, start
+        self._has_schedules = any(map(callable, self._options))
+        agent.counters.drive([self._options, memory.schedules()])
+        agent.update.needs_counting = False
+        self.collected = RowFormat(agent.collect_data_spec)
+        self._stored = RowFormat(agent.training_data_spec)
+        seed = int(agent.update.seed[0]) if seed is None else seed
+        window = Window(agent.update.window, agent.update.burn_in)
+        memory.build(self._stored, window, self.unit, _seeds.derive(seed, "memory"))
+        self.updates = CompiledUpdates(agent, self._stored, memory.wants_errors)
+        self._annotate = tf.function(agent.preprocess_sequence, reduce_retracing=True)
+        self.seen = dict.fromkeys(("timesteps", "episodes", "rows", "updates"), 0)
+        self._counted = dict(self.seen)  # The part of `seen` that the agent's counters have.
+        self._last_update, self._was_offline = 0, False
+        self._upcoming: np.ndarray | None = None
+        self._read_options()
+
+    def __call__(self, trajectory: Trajectory) -> Any:
+        """Takes one row from a driver, with outer shape [B] or none, eagerly or in a graph."""
+        if not tf.executing_eagerly():
+
+            def observe(*leaves: tf.Tensor) -> None:
+                self(tf.nest.pack_sequence_as(trajectory, leaves))
+
+            return tf.py_function(observe, tf.nest.flatten(trajectory), [])
+        self.add(self.collected.pack(trajectory).reshape(1, -1))
+        self._write(self.train_if_due(bool(tf.summary.should_record_summaries())))
+        self.sync()
+        return None
+
+    def experience(self, trajectory: Trajectory) -> Counts:
+        """Stores recorded rows, [T] or [B, T], boundary rows included. It never trains or counts.
+
+        `policy_info` may be (). Recurrent states are then worked out from zero at the first row.
+        """
+        shapes = {np.shape(leaf)[:1] for leaf in tf.nest.flatten(trajectory)}
+        require(len(shapes) == 1, f"The fields of the experience differ in length: {shapes}.")
+        require(np.ndim(trajectory.step_type) in (1, 2), "Experience must be [T] or [B, T].")
+        bare = RowFormat(self.collected.spec._replace(policy_info=()))
+        checked = bare.unpack(bare.pack(trajectory._replace(policy_info=())))
+        complete = self.agent.preprocess_sequence(
+            checked._replace(policy_info=trajectory.policy_info)
+        )
+        rows = np.atleast_2d(self._stored.pack(complete)).T.copy()
+        _require_finite(rows, self._stored)
+        self.memory.add(rows, is_new_source=True)
+        self._was_offline, self._upcoming = True, None
+        return self.counts()
+
+    def update(self) -> Counts:
+        """Trains once, whatever the schedule says."""
+        outcome = self._train(1, bool(tf.summary.should_record_summaries()))
+        require(
+            outcome,
+            f"The memory holds too little for a batch of {self.batch_size} {self.unit}: "
+            "give it more experience, or lower batch_size.",
+        )
+        self._write(outcome)
+        return self.counts()
+
+    def counts(self) -> Counts:
+        """The agent's three counters."""
+        self.sync()
+        return Counts(*(int(getattr(self.agent.counters, name)) for name in Counts._fields))
+
+    def add(self, rows: np.ndarray, upcoming: np.ndarray | None = None) -> None:
+        """Stores and counts records, [T, B]. See `Memory.sample` for `upcoming`."""
+        _require_finite(rows, self.collected)
+        if self.agent.update.early:
+            rows = self._with_bootstraps(rows)
+            upcoming = None if upcoming is None else self._with_bootstraps(upcoming[np.newaxis])[0]
+        self.memory.add(rows, self._was_offline)
+        self._was_offline, self._upcoming = False, upcoming
+        self.count(rows)
+
+    def count(self, rows: np.ndarray) -> None:
+        boundaries, seen = np.count_nonzero(rows["step_type"] == LAST), self.seen
+        seen["rows"] += len(rows)
+        seen["episodes"] += boundaries
+        seen["timesteps"] += rows.size - boundaries
+
+    def train_if_due(self, summarize: bool) -> Outcome | None:
+        if self._missing() > 0:
+            return None
+        outcome = self._train(self.repeats, summarize)
+        if outcome:
+            self.mark_updated()
+        return outcome
+
+    def mark_updated(self) -> None:
+        self._last_update = self.seen[self.unit]
+
+    @property
+    def is_one_update_per_rollout(self) -> bool:
+        is_fixed = self.unit == "rows" and self.repeats == 1 and not self._has_schedules
+        return is_fixed and self.start <= self.frequency == self.batch_size
+
+    @property
+    def has_started(self) -> bool:
+        return self.seen[self.unit] >= self.start
+
+    @property
+    def is_updating(self) -> bool:
+        return self.seen["updates"] > 0 and self.frequency < np.inf
+
+    def rows_until_due(self, width: int) -> int:
+        """How many rows can be collected from `width` environments without passing an update."""
+        if self.unit == "episodes":
+            return _LONGEST_CHUNK
+        per_row = 1 if self.unit == "rows" else width
+        return int(min(max(-(-min(self._missing(), 2**62) // per_row), 1), _LONGEST_CHUNK))
+
+    def take_uncounted(self) -> tuple[int, int]:
+        """The timesteps and episodes that the agent's counters lack, for the caller to add."""
+        seen, counted = self.seen, self._counted
+        self._counted = dict(seen)
+        return seen["timesteps"] - counted["timesteps"], seen["episodes"] - counted["episodes"]
+
+    def sync(self) -> None:
+        """Brings the agent's counters up to date. Otherwise the next update does, for free."""
+        counters = self.agent.counters
+        for counter, added in zip((counters.timesteps, counters.episodes), self.take_uncounted()):
+            if added:
+                counter.assign_add(added)
+
+    def get_state(self) -> dict[str, Any]:
+        self.sync()
+        return {
+            "seen": dict(self.seen),
+            "last_update": self._last_update,
+            "was_offline": self._was_offline,
+            "sizes": [self.batch_size, self.frequency, self.start],
+            "memory": self.memory.get_state(),
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.seen, self._counted = dict(state["seen"]), dict(state["seen"])
+        self._last_update, self._was_offline = state["last_update"], state["was_offline"]
+        self.batch_size, self.frequency, self.start = state["sizes"]
+        self.memory.set_state(state["memory"])
+
+    def _missing(self) -> float:
+        return max(self.start, self._last_update + self.frequency) - self.seen[self.unit]
+
+    def _read_options(self) -> None:
+        size, frequency, start = (
+            int(schedules.count(x)) if callable(x) else x for x in self._options
+        )
+        if isinstance(frequency, float) and frequency <= 1:
+            frequency = int(frequency * size)
+        frequency = {None: size, "never": np.inf}.get(frequency, frequency)
+        self.batch_size, self.frequency, self.start = max(size, 1), max(frequency, 1), start
+
+    def _train(self, repeats: int, summarize: bool) -> Outcome | None:
+        sample = self.memory.sample(self.batch_size, repeats, self._upcoming)
+        if sample is None:
+            return None
+        outcome = self.updates(sample, *self.take_uncounted(), summarize)
+        self.seen["updates"] += repeats
+        if sample.keys is not None:
+            require(outcome.errors.size, "Priorities need an objective that fits a value.")
+            self.memory.update_priorities(sample.keys.ravel(), outcome.errors.ravel())
+        if self._has_schedules:
+            self._read_options()
+        return outcome
+
+    def _with_bootstraps(self, rows: np.ndarray) -> np.ndarray:
+        annotated = self._annotate(self.collected.unpack(rows.reshape(-1, 1)))
+        return self._stored.pack(annotated).reshape(rows.shape)
+
+    def _write(self, outcome: Outcome | None) -> None:
+        if outcome:
+            figures = tf.nest.map_structure(tf.constant, outcome.figures)
+            summaries.write(figures, self.agent.train_step_counter)
+
+
+def _check_frequency(frequency: Any) -> None:
+    is_number = isinstance(frequency, numbers.Real) and frequency > 0
+    require(
+        frequency in (None, "never")
+        or callable(frequency)
+        or (is_number and (frequency <= 1 or float(frequency).is_integer())),
+        f"UpdateSchedule.frequency must be a count, a share in (0, 1] or 'never': {frequency!r}.",
+    )
+
+
+def _require_finite(rows: np.ndarray, row_format: RowFormat) -> None:
+    name = row_format.first_non_finite(rows)
+    if name:
+        is_reward = name.startswith(("reward", "discount"))
+        message = faults.BAD_OBSERVATION if name.startswith("observation") else faults.BAD_ACTION
+        raise InputError(faults.BAD_REWARD if is_reward else message)

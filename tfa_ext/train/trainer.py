@@ -1,0 +1,301 @@
+"""A whole run: collect, learn, log, evaluate, checkpoint and export."""
+
+import contextlib
+import functools
+import inspect
+import os
+import random
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfa_ext import _seeds
+from tfa_ext._configurable import configurable
+from tfa_ext._errors import require
+from tfa_ext.agents import ModularAgent
+from tfa_ext.config import bindings
+from tfa_ext.environments import load
+from tfa_ext.environments.adapters import as_batched
+from tfa_ext.train.evaluation import Evaluator
+from tfa_ext.train.export import export_policy
+from tfa_ext.train.folder import RunFolder
+from tfa_ext.train.logs import Logs
+from tfa_ext.train.loops import make_loop
+from tfa_ext.train.progress import Progress
+from tfa_ext.train.schedule import UpdateSchedule
+
+_LARGEST_SAVING_SHARE = 0.05
+
+
+@configurable
+class Trainer:
+    """Trains into `root_dir`. A folder that already holds this run is continued.
+
+    It seeds Python, NumPy and TensorFlow, and gives each factory a seed of its own if the factory
+    has a `seed` argument.
+
+    Args:
+      environment: an id for `environments.load`; a function that makes an environment; or a
+        `PyEnvironment`, `TFEnvironment` or Gymnasium environment. By default, `load` as gin has it.
+      agent: a preset or other function of (time_step_spec, action_spec), or a `ModularAgent`.
+      schedule: a function of the agent, or an `UpdateSchedule`.
+      steps: transitions over all environments. The last rollout is played to its end.
+      eval_environment: like `environment`, and by default made afresh from it. If that is an
+        instance, evaluation happens only at the end.
+      eval_interval, log_interval: in steps; by default a fifth and a hundredth of the run.
+        With an `eval_interval` of 0, evaluation happens only at the end.
+      eval_episodes: rounded up so that every environment of a batch plays equally many.
+      eval_step_cap: the most steps that an evaluation episode may take.
+      checkpoint_seconds: stretched where saving would take over 5% of the time.
+      observers, metrics: get each row as a `Trajectory`. A metric's result is logged.
+      callbacks: get each logged row as a dict. One that returns True finishes the run early.
+    """
+
+    def __init__(
+        self,
+        root_dir: str | os.PathLike,
+        environment: Any = None,
+        agent: Any = None,
+        schedule: Any = None,
+        *,
+        steps: int = 100_000,
+        seed: int = 0,
+        eval_environment: Any = None,
+        eval_interval: int | None = None,
+        eval_episodes: int = 10,
+        eval_step_cap: int = 10_000,
+        log_interval: int | None = None,
+        checkpoint_seconds: float = 10.0,
+        observers: Sequence[Callable[[Any], Any]] = (),
+        metrics: Sequence[Any] = (),
+        callbacks: Sequence[Callable[[dict], Any]] = (),
+        progress: bool = True,
+    ) -> None:
+        positive = {"steps": steps, "eval_episodes": eval_episodes, "eval_step_cap": eval_step_cap}
+        for name, count in {**positive, "log_interval": log_interval}.items():
+            require(count is None or count >= 1, f"Trainer.{name} must be at least 1, not {count}.")
+        require((eval_interval or 0) >= 0, f"Trainer.eval_interval cannot be {eval_interval}.")
+        require(agent is not None, "Trainer needs an agent: include a preset's file, like ppo.gin.")
+        tf.keras.utils.set_random_seed(_seeds.derive(seed, "globals"))
+        self._steps, self._seed, self._callbacks = steps, seed, callbacks
+        self._checkpoint_seconds, self._shows_progress = checkpoint_seconds, progress
+        self._source = environment
+        self._eval_source = environment if eval_environment is None else eval_environment
+        self._log_interval = log_interval or max(steps // 100, 1)
+        self._eval_interval = -(-steps // 5) if eval_interval is None else eval_interval
+        if not _is_factory(environment) and self._eval_source is environment:
+            require(not eval_interval, "eval_interval needs an eval_environment, or a factory.")
+            self._eval_interval = 0
+        self.environment = self._make_environment(environment, "training")
+        specs = self.environment.time_step_spec(), self.environment.action_spec()
+        self.agent = self._make(agent, ModularAgent, "agent", *specs)
+        self.schedule = self._make(
+            schedule or UpdateSchedule, UpdateSchedule, "schedule", self.agent
+        )
+        require(self.schedule.agent is self.agent, "The schedule was made for another agent.")
+        self._evaluator = Evaluator(self.agent.policy, eval_episodes, eval_step_cap)
+        width, row_format = self.environment.batch_size, self.schedule.collected
+        self._progress = Progress(width, row_format, observers, metrics)
+        if self._eval_source is not environment:
+            with self._eval_environment():  # A mistake in it should not wait for the first use.
+                pass
+        bindings.warn_of_unused()
+        settings = {**bindings.settings(), "seed": str(seed), "environments": str(width)}
+        self._folder = RunFolder(root_dir, bindings.text(), settings)
+
+    def run(self) -> dict[str, Any]:
+        """Returns what `result.json` holds. A finished run is left exactly as it is.
+
+        On Ctrl-C or SIGTERM it saves, and then lets the signal take its usual course.
+        """
+        with self._folder.locked(), contextlib.ExitStack() as stack:
+            if _is_factory(self._source):
+                stack.callback(self.environment.close)
+            state, result = self._folder.load(), self._folder.read_result()
+            if state and state["has_ended"] and state["steps"] >= self._steps and result:
+                self._restore_variables(state["variables"])
+                return result
+            self._loop = make_loop(
+                self.environment, self.schedule, _seeds.derive(self._seed, "acting")
+            )
+            self._logs = Logs(self._folder.path, state["rows"] if state else ())
+            stack.callback(self._logs.close)
+            self._has_ended, self._scores, self._logged = False, {}, 0
+            if state:
+                self._restore(state)
+            with _deferred_signals() as caught:
+                self._train(caught)
+            export_policy(self.agent, self._folder.path / "policy")
+            return self._folder.write_result(self._result())
+
+    def _train(self, caught: list[int]) -> None:
+        seen, schedule, progress = self.schedule.seen, self.schedule, self._progress
+        width, save_at = self.environment.batch_size, 0.0
+        progress.start(seen["timesteps"], self._steps, self._shows_progress)
+        try:
+            while not (self._has_ended or caught):
+                intervals = filter(None, (self._log_interval, self._eval_interval))
+                log_at = min(self._steps, *((self._logged // n + 1) * n for n in intervals))
+                most = seen["timesteps"] + schedule.rows_until_due(width) * width
+                rows, outcome = self._loop.iterate(summarize=most >= log_at)
+                progress.add(rows, outcome)
+                if not save_at:  # Before the first row, so that no log is without a checkpoint.
+                    save_at = self._save()
+                is_complete = outcome or not schedule.is_updating
+                if seen["timesteps"] >= (log_at if is_complete else self._steps):
+                    self._log()
+                now = time.perf_counter()
+                progress.show(seen["timesteps"], now)
+                if now >= save_at and not self._has_ended:
+                    save_at = self._save()
+            self._save()
+        finally:
+            progress.close(seen["timesteps"])
+
+    def _log(self) -> None:
+        steps, interval = self.schedule.seen["timesteps"], self._eval_interval
+        row = self._progress.row(self.schedule.seen)
+        is_last = steps >= self._steps
+        if is_last or (interval and steps // interval > self._logged // interval):
+            row |= self._evaluate()
+        self.schedule.sync()
+        stops = [callback(dict(row)) for callback in self._callbacks]
+        self._has_ended = is_last or any(stop is True or stop is np.True_ for stop in stops)
+        if self._has_ended and "eval_return_mean" not in row:
+            row |= self._evaluate()
+        self._logs.write(row)
+        self._logged = steps
+
+    def _evaluate(self) -> dict[str, Any]:
+        with _own_global_randomness(), self._eval_environment() as environment:
+            returns, capped = self._evaluator(environment)
+        figures = {"eval_return_mean": returns.mean(0), "eval_return_std": returns.std(0)}
+        self._scores = {name: figure.tolist() for name, figure in figures.items()}
+        self._scores |= {"eval_episodes": len(returns), "eval_episodes_capped": capped}
+        return figures
+
+    def _result(self) -> dict[str, Any]:
+        seen = self.schedule.seen
+        return {
+            "env_steps": seen["timesteps"],
+            "updates": seen["updates"],
+            "wall_seconds": round(self._progress.wall_seconds, 3),
+            **self._scores,
+            "seed": self._seed,
+        }
+
+    def _save(self) -> float:
+        """Returns when the next checkpoint is due."""
+        began = time.perf_counter()
+        state = {
+            "schedule": self.schedule.get_state(),
+            "variables": {name: v.numpy() for name, v in self.agent.named_variables().items()},
+            "loop": self._loop.get_state(),
+            "progress": self._progress.get_state(),
+            "globals": (random.getstate(), np.random.get_state()),
+            "rows": self._logs.rows,
+            "scores": self._scores,
+            "steps": self._steps,
+            "has_ended": self._has_ended,
+        }
+        self._folder.save(self.schedule.seen["timesteps"], state)
+        now = time.perf_counter()
+        return now + max(self._checkpoint_seconds, (now - began) / _LARGEST_SAVING_SHARE)
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._restore_variables(state["variables"])
+        self.schedule.set_state(state["schedule"])
+        self._progress.set_state(state["progress"], self._loop.set_state(state["loop"]))
+        random.setstate(state["globals"][0])
+        np.random.set_state(state["globals"][1])
+        self._scores = state["scores"]
+        self._logged = state["rows"][-1]["env_steps"] if state["rows"] else 0
+        is_reached = self._steps <= max(state["steps"], self.schedule.seen["timesteps"])
+        self._has_ended = state["has_ended"] and is_reached
+
+    def _restore_variables(self, values: dict[str, np.ndarray]) -> None:
+        variables = self.agent.named_variables()
+        shapes = [{(k, tuple(x.shape)) for k, x in side.items()} for side in (values, variables)]
+        require(
+            shapes[0] == shapes[1],
+            f"'{self._folder.path}' holds another agent, which differs in "
+            f"{sorted(shapes[0] ^ shapes[1])[:3]}: use a new root_dir.",
+        )
+        for name, variable in variables.items():
+            variable.assign(values[name])
+
+    def _make(self, given: Any, kind: type, purpose: str, *arguments: Any) -> Any:
+        if callable(given) and not isinstance(given, kind):
+            given = _call_seeded(given, _seeds.derive(self._seed, purpose), *arguments)
+        require(
+            isinstance(given, kind), f"Trainer.{purpose} must give a {kind.__name__}: {given!r}."
+        )
+        return given
+
+    def _make_environment(self, source: Any, purpose: str) -> Any:
+        seed = _seeds.derive(self._seed, purpose)
+        if source is None or isinstance(source, str):
+            source = load if source is None else functools.partial(load, source)
+        return as_batched(_call_seeded(source, seed) if callable(source) else source, seed)
+
+    @contextlib.contextmanager
+    def _eval_environment(self) -> Iterator[Any]:
+        purpose = f"evaluation at {self.schedule.seen['timesteps']}"
+        environment = self._make_environment(self._eval_source, purpose)
+        try:
+            yield environment
+        finally:
+            if _is_factory(self._eval_source):
+                environment.close()
+
+
+def _is_factory(source: Any) -> bool:
+    return source is None or isinstance(source, str) or callable(source)
+
+
+def _call_seeded(factory: Callable[..., Any], seed: int, *arguments: Any) -> Any:
+    takes_seed = "seed" in inspect.signature(factory).parameters
+    is_given = "seed" in getattr(factory, "keywords", ())
+    return factory(*arguments, **({"seed": seed} if takes_seed and not is_given else {}))
+
+
+@contextlib.contextmanager
+def _own_global_randomness() -> Iterator[None]:
+    """Evaluation must not change training, even if a task draws from the global generators."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+@contextlib.contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Notes SIGINT and SIGTERM in the list, and raises them after the block. A second is not held."""
+    caught: list[int] = []
+    is_main = threading.current_thread() is threading.main_thread()
+    usual = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if is_main}
+
+    def restore() -> None:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+    def note(number: int, _: Any) -> None:
+        caught.append(number)
+        restore()
+
+    for number in usual:
+        signal.signal(number, note)
+    try:
+        yield caught
+    finally:
+        restore()
+    if caught:
+        signal.raise_signal(caught[0])
+        raise KeyboardInterrupt  # The usual handler let it pass, but the run is unfinished.

@@ -1,0 +1,111 @@
+"""Several updates in one compiled call, with one tensor in and one out, since each costs time."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfa_ext._errors import InputError
+from tfa_ext._tensors import direct_call
+from tfa_ext.acting import Actor
+from tfa_ext.agents import ModularAgent, faults
+from tfa_ext.agents.update import Report
+from tfa_ext.replay.base import Sample
+from tfa_ext.replay.rows import RowFormat
+
+_HEADER = 3  # New timesteps, new episodes, and whether to summarize.
+
+
+class Outcome(NamedTuple):
+    """What came of the updates of one call."""
+
+    updates: int
+    skipped: int
+    figures: dict[str, np.ndarray]  # Of the last update; empty unless asked for.
+    errors: np.ndarray  # [updates, B] if asked for.
+
+
+class ReportFormat:
+    """A `Report` as one float32 vector. The layout is noted when `pack` is traced."""
+
+    def pack(self, report: Report) -> tf.Tensor:
+        self._shapes = {name: figure.shape for name, figure in report.figures.items()}
+        self._edges = np.cumsum([2, *(shape.num_elements() for shape in self._shapes.values())])
+        parts = [*report[:2], *report.figures.values(), *tf.nest.flatten(report.errors)]
+        self.size = sum(part.shape.num_elements() for part in parts)
+        return tf.concat([tf.reshape(tf.cast(part, tf.float32), [-1]) for part in parts], 0)
+
+    def unpack(self, reports: np.ndarray, summarize: bool) -> Outcome:
+        """Reads [updates, size], and raises if an update was refused."""
+        skipped = 0
+        for fault, count in reports[:, :2].tolist():
+            if fault:
+                raise InputError(faults.MESSAGES[int(fault) - 1])
+            skipped += int(count)
+        places = zip(self._shapes.items(), self._edges, self._edges[1:]) if summarize else ()
+        figures = {name: reports[-1, a:b].reshape(shape) for (name, shape), a, b in places}
+        return Outcome(len(reports), skipped, figures, reports[:, self._edges[-1] :])
+
+
+class CompiledUpdates:
+    """Trains `agent` on samples from a memory. Each shape of sample is traced once.
+
+    Attributes:
+      actor: if set before the first call, it gets the new weights from the same call.
+    """
+
+    def __init__(self, agent: ModularAgent, row_format: RowFormat, wants_errors: bool) -> None:
+        self._agent, self._format, self._wants_errors = agent, row_format, wants_errors
+        self._compiled: dict[Any, tuple[Callable[..., Any], ReportFormat]] = {}
+        self.actor: Actor | None = None
+
+    def __call__(self, sample: Sample, timesteps: int, episodes: int, summarize: bool) -> Outcome:
+        """Adds `timesteps` and `episodes` to the agent's counters, then trains on each batch."""
+        header = np.array([timesteps, episodes, summarize], np.int32)
+        parts = [header, sample.rows.view(self._format.raw).ravel().view(np.int32)]
+        if sample.weights is not None:
+            parts.append(sample.weights.ravel().view(np.int32))
+        words, key = np.concatenate(parts), (sample.rows.shape, self.actor)
+        if key not in self._compiled:
+            self._compiled[key] = self._trace(sample.rows.shape, len(words))
+        call, reports = self._compiled[key]
+        result = call(tf.convert_to_tensor(words))[0].numpy()
+        end = len(sample.rows) * reports.size
+        if self.actor:
+            self.actor.load(result[end:])
+        return reports.unpack(result[:end].reshape(-1, reports.size), summarize)
+
+    def _trace(self, shape: tuple[int, ...], size: int) -> tuple[Callable[..., Any], ReportFormat]:
+        agent, reports = self._agent, ReportFormat()
+        (batches, batch_size, length), end = shape, _HEADER + np.prod(shape) * self._format.words
+
+        def update(batch: tuple[Any, Any, Any]) -> tf.Tensor:
+            words, summarize, weights = batch
+            if tf.is_tensor(weights):
+                weights = tf.broadcast_to(weights[:, tf.newaxis], [batch_size, length - 1])
+            weights = weights if tf.is_tensor(weights) else None
+            report = agent.update(
+                self._format.decode(words), weights, summarize, self._wants_errors
+            )
+            return reports.pack(report)
+
+        def run(words: tf.Tensor) -> tf.Tensor:
+            agent.counters.timesteps.assign_add(tf.cast(words[0], tf.int64))
+            agent.counters.episodes.assign_add(tf.cast(words[1], tf.int64))
+            weights = tf.bitcast(words[end:], tf.float32)
+            each = (
+                tf.reshape(words[_HEADER:end], [*shape, -1]),
+                (tf.range(batches) == batches - 1) & (words[2] > 0),
+                tf.reshape(weights, shape[:2]) if end < size else (),
+            )
+            if batches == 1:
+                packed = update(tf.nest.map_structure(lambda x: x[0], each))
+            else:
+                packed = tf.map_fn(
+                    update, each, fn_output_signature=tf.float32, parallel_iterations=1
+                )
+            snapshot = self.actor.snapshot() if self.actor else tf.zeros([0])
+            return tf.concat([tf.reshape(packed, [-1]), snapshot], 0)
+
+        return direct_call(run, [tf.TensorSpec([size], tf.int32)], agent.jit_compile), reports
