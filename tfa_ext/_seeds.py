@@ -40,7 +40,7 @@ def fold(seed: tf.Tensor, index: int | tf.Tensor) -> tf.Tensor:
 
 
 def uniform(shape: object, seed: tf.Tensor, dtype: tf.DType = tf.float32) -> tf.Tensor:
-    return tf.random.stateless_uniform(shape, seed, dtype=dtype, alg="philox")
+    return tf.random.stateless_uniform(shape, seed, 0.0, 1.0, dtype, alg="philox")
 
 
 def normal(shape: object, seed: tf.Tensor) -> tf.Tensor:

@@ -15,10 +15,17 @@ import tensorflow as tf
 from tfa_ext.acting.numpy_ops import Untranslatable, translate
 
 _HARMLESS_STATEFUL = ("Assert", "ReadVariableOp", "If")
+_NEUTRAL = {np.add: 0, np.multiply: 1, np.subtract: 0}
+# On small arrays, broadcasting costs NumPy several times the arithmetic, so it is done beforehand.
+_LARGEST_BROADCAST = 4096
 
 
 class NumpyGraph:
     """Stands for `function`, which maps a list of tensors to a list of tensors.
+
+    Attributes:
+      buffer: where the snapshot is to be copied.
+      layout: the name and shape of each part of the snapshot.
 
     Raises:
       Untranslatable: if an op has no stand-in, or changes a variable.
@@ -29,32 +36,26 @@ class NumpyGraph:
     ) -> None:
         traced = tf.compat.v1.wrap_function(function, specs)
         inputs, operations = traced.graph.inputs[: len(specs)], traced.graph.get_operations()
-        self._random = random
-        self._varying = {tensor.op for tensor in inputs}
-        for op in operations:
-            if op.op_def.is_stateful and op.type not in _HARMLESS_STATEFUL:
-                raise Untranslatable(f"the op {op.type}")
-            if op.type.startswith("StatelessRandom") or self._varying & {x.op for x in op.inputs}:
-                self._varying.add(op)
-        self._slots: list[Any] = [None] * len(inputs)
+        self._random, self._varying = random, _varying(operations, inputs)
+        self._arity, self._slots = len(inputs), list[Any]([None] * len(inputs))
         self._places = {tensor.name: i for i, tensor in enumerate(inputs)}
         self._program: list[tuple[Any, Any, Any]] = []
-        self._held: list[tf.Tensor] = []
+        self._held: list[tuple[tf.Tensor, tuple[int, ...], int]] = []
         for op in operations:
             if op.type == "Assert" and op in self._varying:
                 self._emit(op)
         self._outputs = _getter([self._place(tensor) for tensor in traced.graph.outputs])
-        self._arity = len(inputs)
-        self._read_held = traced.prune([], self._held)
-        self.layout = [(tensor.name, tuple(tensor.shape)) for tensor in self._held]
-        edges = np.cumsum([0, *(tensor.shape.num_elements() for tensor in self._held)])
+        self._read_held = traced.prune([], [tensor for tensor, _, _ in self._held])
+        self.layout = [(tensor.name, shape) for tensor, shape, _ in self._held]
+        edges = np.cumsum([0, *(int(np.prod(shape)) for _, shape in self.layout)])
         self.buffer = np.zeros(edges[-1], np.float32)
-        for tensor, start, stop in zip(self._held, edges, edges[1:]):
-            self._slots[self._places[tensor.name]] = self.buffer[start:stop].reshape(tensor.shape)
+        for (_, shape, place), start, stop in zip(self._held, edges, edges[1:]):
+            self._slots[place] = self.buffer[start:stop].reshape(shape)
 
     def snapshot(self) -> tf.Tensor:
-        """Float32 [n], to be copied into `buffer`. It can be called inside a graph."""
-        return tf.concat([tf.zeros([0]), *(tf.reshape(x, [-1]) for x in self._read_held())], 0)
+        """Float32 [n]. It can be called inside a graph."""
+        parts = [tf.broadcast_to(x, shape) for x, (_, shape) in zip(self._read_held(), self.layout)]
+        return tf.concat([tf.zeros([0]), *(tf.reshape(part, [-1]) for part in parts)], 0)
 
     def __call__(self, inputs: list[np.ndarray]) -> Sequence[np.ndarray]:
         slots = self._slots
@@ -63,32 +64,38 @@ class NumpyGraph:
             slots[place] = function(*arguments(slots))
         return self._outputs(slots)
 
-    def _place(self, tensor: tf.Tensor) -> int:
-        """The slot that holds the tensor's value, once the program so far has run."""
-        if tensor.name in self._places:
+    def _place(self, tensor: tf.Tensor, shape: Any = None) -> int:
+        """The slot that holds the tensor's value once the program so far has run.
+
+        A value that is the same at every step may be spread to `shape`.
+        """
+        if tensor.op in self._varying:
+            if tensor.name not in self._places:
+                self._emit(tensor.op)
             return self._places[tensor.name]
-        if tensor.op in self._varying and tensor.op.type not in ("Shape", "ZerosLike"):
-            self._emit(tensor.op)
-            return self._places[tensor.name]
-        value = _static_value(tensor)
+        if not tensor.shape.is_fully_defined():
+            raise Untranslatable(f"the changing shape of {tensor.op.type}")
+        value, shape = _static_value(tensor), tuple(tensor.shape if shape is None else shape)
+        if value is None and tensor.dtype != tf.float32:
+            raise Untranslatable(f"the {tensor.dtype.name} result of {tensor.op.type}")
         if value is None:
-            is_fixed = tensor.shape.is_fully_defined() and tensor.op not in self._varying
-            if tensor.dtype != tf.float32 or not is_fixed:
-                raise Untranslatable(f"the {tensor.dtype.name} result of {tensor.op.type}")
-            self._held.append(tensor)
-        self._places[tensor.name] = len(self._slots)
-        self._slots.append(value)
-        return self._places[tensor.name]
+            self._held.append((tensor, shape, len(self._slots)))
+        self._slots.append(None if value is None else np.full(shape, value))
+        return len(self._slots) - 1
 
     def _emit(self, op: tf.Operation) -> None:
         if op.type == "IdentityN":  # What a custom gradient leaves behind.
             self._places |= {y.name: self._place(x) for x, y in zip(op.inputs, op.outputs)}
             return
         function, inputs = translate(op, self._random)
-        arguments = [self._place(tensor) for tensor in inputs]
-        if function is None:
-            self._places[op.outputs[0].name] = arguments[0]
+        if function is None or _changes_nothing(function, inputs, op):
+            self._places[op.outputs[0].name] = self._place(inputs[0])
             return
+        shape = None
+        if function is np.where or (isinstance(function, np.ufunc) and not function.signature):
+            size = op.outputs[0].shape.num_elements()
+            shape = op.outputs[0].shape if size and size <= _LARGEST_BROADCAST else None
+        arguments = [self._place(tensor, shape) for tensor in inputs]
         first, count = len(self._slots), max(len(op.outputs), 1)
         self._slots.extend([None] * count)
         self._places |= {tensor.name: first + i for i, tensor in enumerate(op.outputs)}
@@ -96,17 +103,37 @@ class NumpyGraph:
         self._program.append((function, _getter(arguments), place))
 
 
+def _varying(operations: list[tf.Operation], inputs: list[tf.Tensor]) -> set[tf.Operation]:
+    """The ops whose results differ from one step to the next."""
+    varying = {tensor.op for tensor in inputs}
+    for op in operations:
+        if op.op_def.is_stateful and op.type not in _HARMLESS_STATEFUL:
+            raise Untranslatable(f"the op {op.type}")
+        reads_values = op.type not in ("Shape", "ZerosLike")
+        is_fed = reads_values and any(tensor.op in varying for tensor in op.inputs)
+        if is_fed or (op.type.startswith("StatelessRandom") and "KeyCounter" not in op.type):
+            varying.add(op)
+    return varying
+
+
+def _changes_nothing(function: Any, inputs: list[tf.Tensor], op: tf.Operation) -> bool:
+    if function not in _NEUTRAL or inputs[0].shape != op.outputs[0].shape:
+        return False
+    return bool(np.all(tf.get_static_value(inputs[1]) == _NEUTRAL[function]))
+
+
 def _static_value(tensor: tf.Tensor) -> np.ndarray | None:
-    if tensor.op.type == "ZerosLike" and tensor.shape.is_fully_defined():
-        return np.zeros(tensor.shape, tensor.dtype.as_numpy_dtype)
+    """Folds more ops than TensorFlow's `get_static_value` does."""
+    op, dtype = tensor.op, tensor.dtype
+    if op.type == "ZerosLike" and tensor.shape.is_fully_defined():
+        return np.zeros(tensor.shape, dtype.as_numpy_dtype)
     value = tf.get_static_value(tensor)
-    if value is None and tensor.op.type != "Placeholder" and tensor.op.inputs:
-        parts = [_static_value(part) for part in tensor.op.inputs]
-        if all(part is not None for part in parts) and len(tensor.op.outputs) == 1:
-            function, inputs = translate(tensor.op, np.random.default_rng(0))
-            known = [_static_value(part) for part in inputs]
+    if value is None and dtype != tf.float32 and op.inputs and len(op.outputs) == 1:
+        function, inputs = translate(op, np.random.default_rng(0))
+        known = [_static_value(part) for part in inputs]
+        if all(part is not None for part in known):
             value = function(*known) if function else known[0]
-    return None if value is None else np.asarray(value, tensor.dtype.as_numpy_dtype)
+    return None if value is None else np.asarray(value, dtype.as_numpy_dtype)
 
 
 def _getter(places: list[int]) -> Callable[[list[Any]], Sequence[Any]]:

@@ -63,7 +63,6 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "NotEqual": np.not_equal,
     "Pow": np.power,
     "RealDiv": np.divide,
-    "Relu": lambda x: np.maximum(x, _ZERO),
     "Rsqrt": lambda x: _ONE / np.sqrt(x),
     "SelectV2": np.where,
     "Selu": lambda x: 1.05070098 * _elu(x, 1.67326324),
@@ -99,12 +98,11 @@ def translate(op: tf.Operation, random: np.random.Generator) -> Call:
         return _assertion(inputs)
     shape, dtype = _shape(op.outputs[0]), op.outputs[0].dtype.as_numpy_dtype
     if kind in _RESHAPES:
-        is_same = shape == _shape(inputs[0])
-        return Call(None if is_same else operator.methodcaller("reshape", shape), inputs[:1])
+        return _reshape(inputs[0], shape)
     if kind in _REDUCTIONS:
         reduce, axes = _REDUCTIONS[kind], tuple(np.ravel(_constant(inputs[1])).tolist())
-        if shape == _shape(inputs[0]) or np.prod(shape) == inputs[0].shape.num_elements():
-            return Call(operator.methodcaller("reshape", shape), inputs[:1])
+        if np.prod(shape) == inputs[0].shape.num_elements():
+            return _reshape(inputs[0], shape)
         keep = op.get_attr("keep_dims")
         return Call(lambda x: reduce(x, axes, dtype, None, keep), inputs[:1])
     if kind == "StatelessRandomUniformV2":
@@ -122,7 +120,7 @@ def _with_attributes(op: tf.Operation, inputs: list[Any], shape: Any, dtype: Any
         case "Cast":
             return Call(operator.methodcaller("astype", dtype), first)
         case "MatMul" if not (attribute("transpose_a") or attribute("transpose_b")):
-            return Call(np.dot, inputs)
+            return Call(np.ndarray.dot, inputs)
         case "BatchMatMulV2" if not (attribute("adj_x") or attribute("adj_y")):
             return Call(np.matmul, inputs)
         case "ArgMax":
@@ -138,6 +136,9 @@ def _with_attributes(op: tf.Operation, inputs: list[Any], shape: Any, dtype: Any
             return Call(lambda x: np.full(shape, x), first)
         case "Tile":
             return Call(np.tile, inputs)
+        case "Relu":
+            zeros = np.zeros(shape, dtype)
+            return Call(lambda x: np.maximum(x, zeros), first)
         case "LeakyRelu":
             slope = attribute("alpha")
             return Call(lambda x: np.where(x > 0, x, slope * x), first)
@@ -155,6 +156,13 @@ def _with_attributes(op: tf.Operation, inputs: list[Any], shape: Any, dtype: Any
         case "Conv2D" if attribute("padding") == b"VALID" and max(attribute("dilations")) == 1:
             return Call(_convolution(op), inputs)
     raise Untranslatable(f"the op {op.type}")
+
+
+def _reshape(source: tf.Tensor, shape: tuple[int, ...]) -> Call:
+    while source.op.type in _RESHAPES:
+        source = source.op.inputs[0]
+    is_same = shape == _shape(source)
+    return Call(None if is_same else operator.methodcaller("reshape", shape), [source])
 
 
 def _assertion(inputs: list[tf.Tensor]) -> Call:

@@ -40,6 +40,11 @@ class Categorical(NamedTuple):
         scale = temperature[:, tf.newaxis] if tf.is_tensor(temperature) else temperature
         return tf.argmax(self.logits - _scaled(noise, scale), -1, tf.int32)
 
+    def any_allowed(self, seed: tf.Tensor) -> tf.Tensor:
+        """A sample of `uniform()`, in fewer ops."""
+        scores = tf.where(self.logits > _FORBIDDEN, _seeds.uniform(dimensions(self.logits), seed), -1.0)
+        return tf.argmax(scores, -1, tf.int32)
+
     def uniform(self) -> "Categorical":
         """Equal probabilities on the allowed columns."""
         return Categorical.masked(tf.zeros_like(self.logits), self.logits > _FORBIDDEN)

@@ -139,5 +139,14 @@ def dot(a: Vector, b: Vector) -> tf.Tensor:
     return tf.add_n([tf.reduce_sum(x * y) for x, y in zip(a, b)])
 
 
+def flatten(vector: Vector) -> tf.Tensor:
+    return tf.concat([tf.reshape(part, [-1]) for part in vector], 0)
+
+
+def unflatten(flat: tf.Tensor, like: Vector) -> Vector:
+    parts = tf.split(flat, [x.shape.num_elements() for x in like])
+    return [tf.reshape(part, x.shape) for part, x in zip(parts, like)]
+
+
 def one_step(succeeded: tf.Tensor, gradient_norm: Any = 0.0) -> Figures:
     return Figures(1.0, tf.cast(~succeeded, tf.float32), tf.where(succeeded, gradient_norm, 0.0))

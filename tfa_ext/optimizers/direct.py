@@ -8,7 +8,8 @@ import tensorflow as tf
 from tfa_ext import _seeds, schedules
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
-from tfa_ext.optimizers.base import Figures, Optimizer, Problem, Vector, dot, one_step
+from tfa_ext.optimizers.adam import FlatAdam
+from tfa_ext.optimizers.base import Figures, Optimizer, Problem, dot, one_step, unflatten
 from tfa_ext.schedules import Count, Parameter
 
 _KERAS = (tf.keras.optimizers.Optimizer, tf.keras.optimizers.legacy.Optimizer)
@@ -19,7 +20,7 @@ class Gradient(Optimizer):
     """One step of a Keras optimizer. A gradient that is not finite is skipped and counted.
 
     Args:
-      optimizer: any Keras optimizer, new or legacy; Adam by default.
+      optimizer: any Keras optimizer, new or legacy. By default, Adam with epsilon 1e-5.
       learning_rate: replaces the optimizer's own at every step. The default Adam has 3e-4.
       max_norm: scales the gradient down to this global norm.
     """
@@ -31,12 +32,11 @@ class Gradient(Optimizer):
         max_norm: Parameter | None = None,
     ) -> None:
         super().__init__()
-        # The legacy Adam is one fused op, so it traces and runs several times faster.
-        self._optimizer = optimizer or tf.keras.optimizers.legacy.Adam(3e-4, epsilon=1e-5)
         require(
-            isinstance(self._optimizer, _KERAS),
+            optimizer is None or isinstance(optimizer, _KERAS),
             f"Expected an optimizer, but got {optimizer!r}. In gin, write it as @Name().",
         )
+        self._keras = optimizer
         for name, given in (("learning_rate", learning_rate), ("max_norm", max_norm)):
             require(not isinstance(given, float) or given >= 0, f"{name} cannot be {given}.")
         require(
@@ -49,17 +49,20 @@ class Gradient(Optimizer):
     def build(self, variables: Sequence[tf.Variable]) -> None:
         require(not self._is_built, "An optimizer serves one stage: make a second one.")
         self._is_built = True
+        if self._keras is None:
+            self._adam = FlatAdam(variables)
+            return
+
+        def trace() -> None:
+            self._keras.apply_gradients([(tf.zeros(v.shape), v) for v in variables])
+
         if isinstance(self._learning_rate, float):
-            self._optimizer.learning_rate = self._learning_rate
-        if isinstance(self._optimizer, tf.keras.optimizers.Optimizer):
-            self._optimizer.build(list(variables))
+            self._keras.learning_rate = self._learning_rate
+        if isinstance(self._keras, tf.keras.optimizers.Optimizer):
+            self._keras.build(list(variables))
         else:  # A legacy optimizer has no `build`; its state appears when a step is first traced.
-
-            def trace() -> None:
-                self._optimizer.apply_gradients([(tf.zeros(v.shape), v) for v in variables])
-
             tf.function(trace, autograph=False).get_concrete_function()
-        self._state = list(self._optimizer.variables())
+        self._state = list(self._keras.variables())
 
     def move(self, problem: Problem) -> Figures:
         gradients = problem.gradients()
@@ -67,11 +70,14 @@ class Gradient(Optimizer):
         if self._max_norm is not None:
             scale = tf.minimum(schedules.value(self._max_norm) / (norm + 1e-12), 1.0)
             gradients = [gradient * scale for gradient in gradients]
-        if callable(self._learning_rate):
-            self._optimizer.learning_rate.assign(schedules.value(self._learning_rate))
+        rate = schedules.value(3e-4 if self._learning_rate is None else self._learning_rate)
 
         def apply() -> None:
-            self._optimizer.apply_gradients(zip(gradients, problem.variables))
+            if self._keras is None:
+                return self._adam.apply(zip(gradients, problem.variables), rate)
+            if callable(self._learning_rate):
+                self._keras.learning_rate.assign(rate)
+            self._keras.apply_gradients(zip(gradients, problem.variables))
 
         is_finite = tf.math.is_finite(norm)
         tf.cond(is_finite, apply, lambda: None)
@@ -154,11 +160,6 @@ def require_matching(targets: Sequence[tf.Variable], sources: Sequence[tf.Variab
         not {v.ref() for v in targets} & {v.ref() for v in sources},
         "A target shares weights with its source: give it a network of its own.",
     )
-
-
-def unflatten(flat: tf.Tensor, like: Vector) -> Vector:
-    parts = tf.split(flat, [x.shape.num_elements() for x in like])
-    return [tf.reshape(part, x.shape) for part, x in zip(parts, like)]
 
 
 def as_optimizer(given: Any) -> Optimizer:

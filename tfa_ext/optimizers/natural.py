@@ -8,8 +8,7 @@ import tensorflow as tf
 from tfa_ext import schedules
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
-from tfa_ext.optimizers.base import Figures, Optimizer, Problem, Vector, one_step
-from tfa_ext.optimizers.direct import unflatten
+from tfa_ext.optimizers.base import Figures, Optimizer, Problem, flatten, one_step, unflatten
 from tfa_ext.schedules import Parameter
 
 
@@ -31,10 +30,10 @@ class NaturalGradient(Optimizer):
         self._max_kl, self._iterations, self._damping = max_kl, iterations, damping
 
     def move(self, problem: Problem) -> Figures:
-        start, gradient = problem.read(), _flatten(problem.gradients())
+        start, gradient = problem.read(), flatten(problem.gradients())
 
         def damped_product(x: tf.Tensor) -> tf.Tensor:
-            return _flatten(problem.fisher_product(unflatten(x, start))) + self._damping * x
+            return flatten(problem.fisher_product(unflatten(x, start))) + self._damping * x
 
         x, residual = _conjugate_gradient(damped_product, -gradient, self._iterations)
         # (F + damping I) x = -g - residual, which saves one more product.
@@ -67,5 +66,3 @@ def _conjugate_gradient(
     return x, residual
 
 
-def _flatten(vector: Vector) -> tf.Tensor:
-    return tf.concat([tf.reshape(part, [-1]) for part in vector], 0)

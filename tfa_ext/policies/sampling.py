@@ -79,7 +79,7 @@ class SamplingPolicy(NetworkPolicy):
             choices, reals = distribution.sample(seeds[1], self._spread(self._temperature))
         if self._epsilon != 0:
             coins = _seeds.uniform(dimensions(choices), seeds[2])
-            uniform = distribution.choices.uniform().sample(seeds[3])
+            uniform = distribution.choices.any_allowed(seeds[3])
             choices = tf.where(coins < self._spread(self._epsilon).choices, uniform, choices)
         if self._action_noise != 0:
             scale = self._spread(self._action_noise).reals * self._layout.center_and_radius()[1]

@@ -1,0 +1,1 @@
+"""Speed, score and exploration measurements. Run each as `python -m benchmarks.NAME`."""

@@ -1,0 +1,99 @@
+"""Stable-Baselines3, sb3-contrib and SBX: `python -m benchmarks.peers.baselines3 LIBRARY WORK STEPS SEED`."""
+
+import importlib
+import sys
+
+import numpy as np
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.vec_env import VecNormalize
+
+import benchmarks.tasks  # noqa: F401
+from benchmarks.peers.timing import Clock
+
+
+def falling(start):
+    return lambda remaining: start * remaining
+
+
+class SmallConvolution(BaseFeaturesExtractor):
+    def __init__(self, observation_space):
+        super().__init__(observation_space, 16 * 8 * 8)
+        self.layer = torch.nn.Conv2d(4, 16, 3)
+
+    def forward(self, images):
+        return torch.relu(self.layer(images.permute(0, 3, 1, 2))).flatten(1)
+
+
+ROLLOUT = {"n_steps": 128, "batch_size": 256, "n_epochs": 4, "learning_rate": 1e-3}
+ZOO_CARTPOLE = {
+    "n_steps": 32,
+    "batch_size": 256,
+    "n_epochs": 20,
+    "gamma": 0.98,
+    "gae_lambda": 0.8,
+    "learning_rate": falling(1e-3),
+    "clip_range": falling(0.2),
+}
+LSTM = {"lstm_hidden_size": 64, "net_arch": [64], "activation_fn": torch.nn.ReLU, "ortho_init": False}
+CONVOLUTION = {
+    "features_extractor_class": SmallConvolution,
+    "share_features_extractor": False,
+    "net_arch": [128],
+    "activation_fn": torch.nn.ReLU,
+}
+DQN = {
+    "learning_rate": 1e-3,
+    "buffer_size": 100_000,
+    "learning_starts": 1000,
+    "batch_size": 64,
+    "train_freq": 4,
+    "target_update_interval": 500,
+    "exploration_initial_eps": 0.05,
+    "exploration_final_eps": 0.05,
+    "policy_kwargs": {"net_arch": [64, 64]},
+}
+TRPO = {"n_steps": 128, "batch_size": 256, "cg_max_steps": 10, "n_critic_updates": 4}
+# The algorithm, the task, the number of environments, and the settings.
+WORK = {
+    "ppo": ("PPO", "CartPole-v1", 8, ROLLOUT),
+    "trpo": ("TRPO", "CartPole-v1", 8, TRPO),
+    "dqn": ("DQN", "CartPole-v1", 1, DQN),
+    "solved": ("PPO", "CartPole-v1", 8, ZOO_CARTPOLE),
+    "sac": ("SAC", "Pendulum-v1", 1, {"learning_rate": 1e-3}),
+    "lstm": ("RecurrentPPO", "CartPoleNoVelocity-v1", 8, {**ZOO_CARTPOLE, "policy_kwargs": LSTM}),
+    "minatar": ("PPO", "MinAtarBreakout-v1", 8, {**ROLLOUT, "policy_kwargs": CONVOLUTION}),
+}
+
+
+class Ticking(BaseCallback):
+    def __init__(self, clock):
+        super().__init__()
+        self.clock = clock
+
+    def _on_rollout_start(self):
+        self.clock.tick(self.num_timesteps)
+
+    def _on_step(self):
+        return True
+
+
+def main(library, work, steps, seed):
+    torch.set_num_threads(1)
+    algorithm, task, count, settings = WORK[work]
+    environment, policy = make_vec_env(task, count, seed), "MlpPolicy"
+    if work == "lstm":
+        environment, policy = VecNormalize(environment, gamma=0.98), "MlpLstmPolicy"
+    make = getattr(importlib.import_module(library), algorithm)
+    model, clock = make(policy, environment, seed=seed, **settings), Clock(steps)
+    model.learn(steps, Ticking(clock))
+    environment.training = False
+    returns, _ = evaluate_policy(model, environment, 16, return_episode_rewards=True)
+    clock.report(np.mean(returns))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], *map(int, sys.argv[3:]))

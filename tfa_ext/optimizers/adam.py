@@ -1,0 +1,43 @@
+"""The default optimizer."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfa_ext.optimizers.base import flatten, unflatten
+
+
+class FlatAdam(tf.Module):
+    """TensorFlow's Adam op on all weights as one vector.
+
+    Keras keeps two variables for each weight and five more. Every variable adds some microseconds
+    to a compiled call, which for a small network is most of an update.
+    """
+
+    def __init__(self, variables: Sequence[tf.Variable]) -> None:
+        super().__init__()
+        size = sum(variable.shape.num_elements() for variable in variables)
+        self._count = tf.Variable(0, trainable=False, dtype=tf.int64)
+        self._mean, self._square, self._step = (
+            tf.Variable(tf.zeros([size]), trainable=False) for _ in range(3)
+        )
+
+    def apply(self, pairs: Iterable[tuple[tf.Tensor, tf.Variable]], learning_rate: Any) -> None:
+        gradients, variables = map(list, zip(*pairs))
+        count = tf.cast(self._count.assign_add(1), tf.float32)
+        self._step.assign(tf.zeros(self._step.shape), read_value=False)
+        tf.raw_ops.ResourceApplyAdam(
+            var=self._step.handle,
+            m=self._mean.handle,
+            v=self._square.handle,
+            beta1_power=0.9**count,
+            beta2_power=0.999**count,
+            lr=learning_rate,
+            beta1=0.9,
+            beta2=0.999,
+            epsilon=1e-5,
+            grad=flatten(gradients),
+        )
+        for variable, step in zip(variables, unflatten(self._step, variables)):
+            variable.assign_add(step, read_value=False)
