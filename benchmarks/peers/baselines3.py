@@ -38,7 +38,12 @@ ZOO_CARTPOLE = {
     "learning_rate": falling(1e-3),
     "clip_range": falling(0.2),
 }
-LSTM = {"lstm_hidden_size": 64, "net_arch": [64], "activation_fn": torch.nn.ReLU, "ortho_init": False}
+LSTM = {
+    "lstm_hidden_size": 64,
+    "net_arch": [64],
+    "activation_fn": torch.nn.ReLU,
+    "ortho_init": False,
+}
 CONVOLUTION = {
     "features_extractor_class": SmallConvolution,
     "share_features_extractor": False,

@@ -41,16 +41,27 @@ def collect(weights, world, key):
     def step(world, key):
         (observation, state), keys = world, jax.random.split(key, WIDTH + 1)
         action = jax.random.categorical(keys[0], forward(weights[0], observation))
-        *after, reward, done, _ = jax.vmap(TASK.step, (0, 0, 0, None))(keys[1:], state, action, PHYSICS)
-        return tuple(after), (observation, action, reward, done)
+        advance = jax.vmap(TASK.step, (0, 0, 0, None))
+        *after, reward, terminated, truncated, _ = advance(keys[1:], state, action, PHYSICS)
+        return tuple(after), (observation, action, reward, terminated | truncated)
 
-    world, (observation, action, reward, done) = jax.lax.scan(step, world, jax.random.split(key, LENGTH))
+    world, (observation, action, reward, done) = jax.lax.scan(
+        step, world, jax.random.split(key, LENGTH)
+    )
     value = forward(weights[1], jnp.concatenate([observation, world[0][None]]))[..., 0]
     discount = 0.99 * (1 - done)
     terms = reward + discount * value[1:] - value[:-1], 0.95 * discount
-    _, advantage = jax.lax.scan(lambda x, t: (t[0] + t[1] * x,) * 2, jnp.zeros(WIDTH), terms, reverse=True)
+    _, advantage = jax.lax.scan(
+        lambda x, t: (t[0] + t[1] * x,) * 2, jnp.zeros(WIDTH), terms, reverse=True
+    )
     scaled = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-    batch = observation, action, log_prob(weights[0], observation, action), scaled, advantage + value[:-1]
+    batch = (
+        observation,
+        action,
+        log_prob(weights[0], observation, action),
+        scaled,
+        advantage + value[:-1],
+    )
     return world, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch), done.sum()
 
 
@@ -70,14 +81,20 @@ def main(steps, seed):
             change, moments = optimizer.update(gradient, learner[1])
             return (optax.apply_updates(learner[0], change), moments), None
 
-        learner, _ = jax.lax.scan(descend, (weights, moments), orders.reshape(EPOCHS * MINIBATCHES, -1))
+        learner, _ = jax.lax.scan(
+            descend, (weights, moments), orders.reshape(EPOCHS * MINIBATCHES, -1)
+        )
         return (learner, world), episodes
 
     run = jax.jit(lambda x, key: jax.lax.scan(iterate, x, jax.random.split(key, ROLLOUTS_PER_CALL)))
     keys = jax.random.split(jax.random.key(seed), 4)
     weights = layers(keys[0], 2, 0.01), layers(keys[1], 1, 1.0)
     world = jax.vmap(TASK.reset, (0, None))(jax.random.split(keys[2], WIDTH), PHYSICS)
-    carried, clock, stride = ((weights, optimizer.init(weights)), world), Clock(steps), size * ROLLOUTS_PER_CALL
+    carried, clock, stride = (
+        ((weights, optimizer.init(weights)), world),
+        Clock(steps),
+        size * ROLLOUTS_PER_CALL,
+    )
     for done in range(stride, steps + stride, stride):
         carried, episodes = jax.block_until_ready(run(carried, jax.random.fold_in(keys[3], done)))
         clock.tick(done)

@@ -42,7 +42,9 @@ class Categorical(NamedTuple):
 
     def any_allowed(self, seed: tf.Tensor) -> tf.Tensor:
         """A sample of `uniform()`, in fewer ops."""
-        scores = tf.where(self.logits > _FORBIDDEN, _seeds.uniform(dimensions(self.logits), seed), -1.0)
+        scores = tf.where(
+            self.logits > _FORBIDDEN, _seeds.uniform(dimensions(self.logits), seed), -1.0
+        )
         return tf.argmax(scores, -1, tf.int32)
 
     def uniform(self) -> "Categorical":

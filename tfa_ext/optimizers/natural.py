@@ -64,5 +64,3 @@ def _conjugate_gradient(
         lambda *state: state[-1] > tolerance, improve, first, maximum_iterations=iterations
     )
     return x, residual
-
-

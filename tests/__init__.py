@@ -1,0 +1,1 @@
+"""Tests. `toys` holds tiny tasks whose best behaviour is known."""
