@@ -52,7 +52,7 @@ class _Export:
         module.act = tf.function(self._act_function(), autograph=False)
         traced = [module.act.get_concrete_function(**form) for form in forms]
         module.weights = list(traced[0].variables)
-        signatures = {"serving_default": _with_flat_names(traced[0], forms[0])}
+        signatures = {"serving_default": _with_flat_names(module.act, forms[0])}
         if self._sizes:
             width = sum(self._sizes)
             module.initial_state = tf.function(

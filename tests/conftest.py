@@ -1,0 +1,15 @@
+import os
+
+import pytest
+
+# Test processes run side by side, so each keeps to one thread. Subprocesses inherit this.
+for name in ("OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"):
+    os.environ.setdefault(name, "1")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+@pytest.fixture(autouse=True)
+def clean_gin():
+    import gin
+
+    gin.clear_config()
