@@ -43,6 +43,7 @@ class ContextualBandit(gymnasium.Env):
     observation_space = spaces.Box(-np.inf, np.inf, (8,))
     action_space = spaces.Discrete(8)
     WEIGHTS = np.random.default_rng(0).normal(size=(8, 8)) / np.sqrt(8)
+    regret = 0.0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -50,11 +51,11 @@ class ContextualBandit(gymnasium.Env):
         return self._context, {}
 
     def step(self, action):
-        reward = self.WEIGHTS[action] @ self._context + self.np_random.normal()
-        return self._context, reward, True, False, {}
+        means = self.WEIGHTS @ self._context
+        self.regret += means.max() - means[action]
+        return self._context, means[action] + self.np_random.normal(), True, False, {}
 
 
 gymnasium.register("CartPoleNoVelocity-v1", _without_velocities, max_episode_steps=500)
 gymnasium.register("MinAtarBreakout-v1", _breakout)
 gymnasium.register("DeepSea-v0", DeepSea)
-gymnasium.register("ContextualBandit-v0", ContextualBandit)

@@ -89,7 +89,9 @@ def weights_of(module):
 def predict(agent, name, observation):
     network = agent.networks[name]
     steps, state = network.example(tf.TensorSpec(observation.shape[1:]))
-    steps = steps._replace(observation=tf.constant(observation), is_first=tf.ones(len(observation), bool))
+    steps = steps._replace(
+        observation=tf.constant(observation), is_first=tf.ones(len(observation), bool)
+    )
     return network(steps, state)[0]
 
 

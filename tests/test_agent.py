@@ -118,7 +118,9 @@ def test_a_window_that_starts_mid_episode_has_the_state_it_was_collected_with(ma
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_nan_is_named_and_changes_nothing(compiled):
     preprocessing = Preprocessing(normalize=True)
-    agent = make_agent(objective=PolicyGradient(), preprocessing=preprocessing, jit_compile=compiled)
+    agent = make_agent(
+        objective=PolicyGradient(), preprocessing=preprocessing, jit_compile=compiled
+    )
     before = [variable.numpy() for variable in agent.named_variables().values()]
     with pytest.raises(InputError, match="reward"):
         agent.train(experience([1, np.nan]))
@@ -132,7 +134,9 @@ def test_more_epochs_do_not_make_a_larger_graph():
     def size(epochs):
         agent = presets.ppo(ts.time_step_spec(SCALAR), choices(1), epochs=epochs)
         window = tf.nest.map_structure(tf.constant, experience([1] * 8))
-        return tf.function(agent.train).get_concrete_function(window).graph.as_graph_def().ByteSize()
+        return (
+            tf.function(agent.train).get_concrete_function(window).graph.as_graph_def().ByteSize()
+        )
 
     assert size(25) < 1.2 * size(1)
 
@@ -157,17 +161,27 @@ def test_logging_changes_nothing_and_reaches_tensorboard(tmp_path):
     def trained(groups):
         optimizer = o.InSequence([o.MultiStep(o.NaturalGradient(), 2), o.Evolution()])
         action = {"a": choices(1), "b": floats()}
-        agent = make_agent(action=action, objective=PolicyGradient(), optimizer=optimizer, summaries=groups)
+        agent = make_agent(
+            action=action, objective=PolicyGradient(), optimizer=optimizer, summaries=groups
+        )
         with tf.summary.create_file_writer(str(tmp_path)).as_default():
             taken = {"a": np.int32([0, 1, 0]), "b": column(0.5, 0, 0)}
-            tf.function(agent.train)(tf.nest.map_structure(tf.constant, experience([1, 2], actions=taken)))
+            tf.function(agent.train)(
+                tf.nest.map_structure(tf.constant, experience([1, 2], actions=taken))
+            )
             tf.summary.flush()
         return weights_of(agent.networks["policy"])
 
     assert_array_equal(trained(()), trained(typing.get_args(summaries.Group)))
     events = (tf.compat.v1.train.summary_iterator(str(path)) for path in tmp_path.iterdir())
     tags = {value.tag for file in events for event in file for value in event.summary.value}
-    wanted = {"entropy/a", "kl_divergence/b", "policy/loss", "policy/return", "updates/policy/histogram"}
+    wanted = {
+        "entropy/a",
+        "kl_divergence/b",
+        "policy/loss",
+        "policy/return",
+        "updates/policy/histogram",
+    }
     assert wanted <= tags
 
 
@@ -206,8 +220,11 @@ def test_policies_survive_the_stock_saver(which, tmp_path):
     random = MaskedRandomPolicy(spec, action, observation_and_action_constraint_splitter=splitter)
     policy = {"random": random, "collect": agent.collect_policy, "greedy": agent.policy}[which]
     PolicySaver(policy).save(str(tmp_path))
-    steps = first_steps({"observation": tf.ones([200, 1]), "action_mask": np.array([[1, 0, 1]] * 200, bool)})
-    actions = set(tf.saved_model.load(str(tmp_path)).action(steps).action.numpy())
+    steps = first_steps(
+        {"observation": tf.ones([200, 1]), "action_mask": np.array([[1, 0, 1]] * 200, bool)}
+    )
+    loaded = tf.saved_model.load(str(tmp_path))
+    actions = set(loaded.action(steps).action.numpy())
     assert actions == set(policy.action(steps).action.numpy()) <= {0, 2}
     assert len(actions) == (1 if which == "greedy" else 2)
 
@@ -215,7 +232,9 @@ def test_policies_survive_the_stock_saver(which, tmp_path):
 @pytest.mark.parametrize("name", presets.__all__)
 def test_every_preset_refuses_or_trains_on_a_stock_rollout(name):
     is_real = name in ("ddpg", "td3", "sac")
-    environment = TFPyEnvironment(load("Pendulum-v1" if is_real else "Taxi-v3", batch_size=2, seed=0))
+    environment = TFPyEnvironment(
+        load("Pendulum-v1" if is_real else "Taxi-v3", batch_size=2, seed=0)
+    )
     preset = functools.partial(getattr(presets, name), environment.time_step_spec(), seed=0)
     if is_real or "dqn" in name:
         with pytest.raises(InputError, match="use ppo"):
@@ -232,7 +251,9 @@ def test_every_preset_refuses_or_trains_on_a_stock_rollout(name):
 def test_xla_is_the_default_for_small_dense_networks_only():
     def is_compiled(observation=SCALAR, **trunk):
         network = PolicyNetwork(Trunk(**trunk))
-        return make_agent(observation, network=network, objective=Imitation(), jit_compile=None).jit_compile
+        return make_agent(
+            observation, network=network, objective=Imitation(), jit_compile=None
+        ).jit_compile
 
     assert is_compiled()
     assert not is_compiled(hidden=(256, 256))

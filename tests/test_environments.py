@@ -23,7 +23,9 @@ SPACES = [
     spaces.Discrete(3, start=-1),
     spaces.MultiDiscrete([3, 2], start=[1, -4]),
     spaces.MultiBinary(3),
-    spaces.Dict(b=spaces.Discrete(2), a=spaces.Tuple([spaces.Box(0, 1, ()), spaces.MultiBinary(2)])),
+    spaces.Dict(
+        b=spaces.Discrete(2), a=spaces.Tuple([spaces.Box(0, 1, ()), spaces.MultiBinary(2)])
+    ),
 ]
 
 

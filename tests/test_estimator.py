@@ -94,7 +94,8 @@ def test_the_environments_own_discount_multiplies_gamma():
 
 
 @pytest.mark.parametrize(
-    ("bootstrap", "expected"), [(ValueBootstrap, 3.5), (GreedyBootstrap, 2), (RecordedBootstrap, 3.5)]
+    ("bootstrap", "expected"),
+    [(ValueBootstrap, 3.5), (GreedyBootstrap, 2), (RecordedBootstrap, 3.5)],
 )
 def test_plain_double_and_recorded_q(bootstrap, expected):
     """Q is [5, 2], the policy prefers action 1, and action 0 was taken."""
@@ -111,7 +112,8 @@ def test_advantages_are_normalised_over_valid_steps_only():
 
 def test_scaled_rewards_do_not_depend_on_their_unit():
     small, large = (
-        estimate(experience([k, 3 * k, -k], column(0, 0, 0, 0)), scale_rewards=True) for k in (1, 1000)
+        estimate(experience([k, 3 * k, -k], column(0, 0, 0, 0)), scale_rewards=True)
+        for k in (1, 1000)
     )
     assert_allclose(small, large, 1e-4)
     assert 0.3 < np.abs(large).mean() < 3

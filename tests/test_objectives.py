@@ -52,7 +52,9 @@ def chance_of_zero(agent):
     ],
 )
 def test_known_losses(objective, expected):
-    assert_allclose(zeroed(objective(), network=QTableNetwork(linear())).loss(THREE).loss, expected, 1e-6)
+    assert_allclose(
+        zeroed(objective(), network=QTableNetwork(linear())).loss(THREE).loss, expected, 1e-6
+    )
 
 
 def test_each_term_is_logged_by_name_with_its_own_reference():

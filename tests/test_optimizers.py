@@ -56,7 +56,9 @@ def quadratic(fisher=FISHER):
     rows = TARGET + np.linspace(-0.1, 0.1, 8, dtype=np.float32)[:, np.newaxis]
 
     def loss(arguments, seed):
-        return tf.reduce_mean(tf.reduce_sum((tf.concat(variables, 0) - arguments["rows"]) ** 2, 1)) / 2
+        return (
+            tf.reduce_mean(tf.reduce_sum((tf.concat(variables, 0) - arguments["rows"]) ** 2, 1)) / 2
+        )
 
     def kl(arguments):
         x = tf.concat(variables, 0)
@@ -88,7 +90,9 @@ def test_contract(name):
 
     for i in range(30):
         before = position(problem)
-        assert_allclose(np.concatenate(step(tf.constant([i, 7]))), position(problem) - before, atol=1e-6)
+        assert_allclose(
+            np.concatenate(step(tf.constant([i, 7]))), position(problem) - before, atol=1e-6
+        )
     assert problem.loss() < 0.8 * first
     assert list(problem.arguments) == ["rows"] and problem.arguments["rows"] is rows
     assert step.experimental_get_tracing_count() == 1
@@ -161,7 +165,9 @@ def test_known_steps(optimizer, expected):
 
 def test_each_epoch_visits_each_row_once():
     counts = tf.Variable(tf.zeros([12]))
-    problem = o.Problem([counts], lambda rows, _: -tf.reduce_sum(tf.gather(counts, rows)), tf.range(12))
+    problem = o.Problem(
+        [counts], lambda rows, _: -tf.reduce_sum(tf.gather(counts, rows)), tf.range(12)
+    )
     delta, figures = stepped(o.Minibatches(sgd(1.0), epochs=3, count=4), problem)
     assert delta.tolist() == [3] * 12 and figures.steps == 12
 

@@ -280,7 +280,9 @@ class _Steps:
         require(tensor.shape.is_compatible_with(shape), problem)
         if not (shape.is_fully_defined() and tensor.shape.is_fully_defined()):
             reward = self.reward if time_first else self._time_back(self.reward)
-            tf.debugging.assert_equal(tf.shape(tensor), tf.shape(reward)[int(time_first) :], problem)
+            tf.debugging.assert_equal(
+                tf.shape(tensor), tf.shape(reward)[int(time_first) :], problem
+            )
         return tf.ensure_shape(tensor, shape)
 
     def _order(self) -> list[int]:

@@ -1,0 +1,164 @@
+"""Five ways to explore on one Double DQN: `python -m benchmarks.exploration`. It can be resumed."""
+
+import argparse
+import functools
+import json
+import multiprocessing
+import shutil
+import time
+from pathlib import Path
+
+import numpy as np
+
+from tfa_ext.cli import startup
+
+# Each method has one knob, and gets three tries of it on a seed that is then put aside.
+KNOBS = {
+    "epsilon-greedy": (0.02, 0.1, 0.3),
+    "softmax": (0.03, 0.3, 3.0),
+    "dropout per step": (0.02, 0.1, 0.3),
+    "dropout per episode": (0.02, 0.1, 0.3),
+    "ensemble": (0.3, 3.0, 10.0),
+}
+SEEDS, TUNING_SEED = range(5), 100
+SEA_SIZES, SEA_EPISODES_PER_SIZE = (6, 12, 20), 500
+# Steps, and what is reported. Deep Sea is tuned once, at its middle size.
+TASKS = {
+    "bandit": (5_000, "regret"),
+    **{f"Deep Sea {n}": (SEA_EPISODES_PER_SIZE * n * n, "episodes to solve") for n in SEA_SIZES},
+    "CartPole-v1": (50_000, "return"),
+    "MountainCar-v0": (100_000, "return"),
+}
+T_FOR_FIVE_SEEDS = 2.776
+
+
+def make_agent(method, knob, is_control, steps):
+    from tfa_ext import networks, presets, schedules
+
+    shared = {
+        "learning_rate": schedules.Linear(1e-3, 0.0, steps) if is_control else 1e-3,
+        "horizon": 3 if is_control else 1,
+        "huber": None,
+        "target_period": 125 if is_control else 25,
+        "preprocessing": networks.Preprocessing(normalize=is_control),
+    }
+    if method == "ensemble":
+        network = networks.EnsembleQNetwork(prior_scale=knob)
+        return functools.partial(presets.bootstrapped_dqn, network=network, **shared)
+    rate = knob if method.startswith("dropout") else 0.0
+    shared["network"] = networks.Trunk((64, 64), "relu", hidden_dropout=(0, rate), orthogonal=False)
+    if rate:
+        period = 1 if method.endswith("step") else "episode"
+        return functools.partial(presets.thompson_dqn, period=period, **shared)
+    noise = {"temperature": knob, "epsilon": 0.0} if method == "softmax" else {"epsilon": knob}
+    return functools.partial(presets.dqn, **noise, **shared)
+
+
+def train(folder, task, method, knob, seed):
+    from benchmarks import tasks
+    from tfa_ext.train import Trainer, UpdateSchedule
+
+    (steps, measure), options = TASKS[task], {"environment": task, "eval_interval": 0}
+    if task == "bandit":
+        bandit = tasks.ContextualBandit()
+        options |= {"environment": bandit, "eval_environment": tasks.ContextualBandit}
+    elif task.startswith("Deep Sea"):
+        size = int(task.split()[-1])
+        options = {
+            "environment": lambda: tasks.DeepSea(size, mapping_seed=seed),
+            "eval_interval": 50 * size,
+            "eval_episodes": 1,
+            "callbacks": [lambda row: row.get("eval_return_mean", 0) > 0.5],
+        }
+    start = 1000 if measure == "return" else 100
+    result = Trainer(
+        folder,
+        agent=make_agent(method, knob, measure == "return", steps),
+        schedule=functools.partial(
+            UpdateSchedule, batch_size=64, frequency=32, repeats=8, start=start
+        ),
+        steps=steps,
+        seed=seed,
+        progress=False,
+        **options,
+    ).run()
+    if measure == "episodes to solve":
+        return result["env_steps"] // size if result["eval_return_mean"] > 0.5 else np.inf
+    return bandit.regret if task == "bandit" else result["eval_return_mean"]
+
+
+def measured(root, *run):
+    folder = root / "_".join(map(str, run)).replace(" ", "-")
+    record = folder.with_name(f"{folder.name}.json")
+    if not record.exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        began = time.process_time()
+        figure = train(folder, *run)
+        record.write_text(json.dumps({"figure": figure, "seconds": time.process_time() - began}))
+        shutil.rmtree(folder)
+    return json.loads(record.read_text())["figure"]
+
+
+def study(pool, root, task, method):
+    """Returns the best knob, the middle one in a tie, and its figure for each seed."""
+    tuned_on = f"Deep Sea {SEA_SIZES[1]}" if task.startswith("Deep Sea") else task
+    knobs = [KNOBS[method][i] for i in (1, 0, 2)]
+    tries = pool.starmap(measured, [(root, tuned_on, method, k, TUNING_SEED) for k in knobs], 1)
+    knob = knobs[np.argmax(tries) if TASKS[task][1] == "return" else np.argmin(tries)]
+    return knob, np.array(pool.starmap(measured, [(root, task, method, knob, s) for s in SEEDS], 1))
+
+
+def interval(figures):
+    return T_FOR_FIVE_SEEDS * figures.std(ddof=1) / np.sqrt(len(figures))
+
+
+def describe(task, knob, figures):
+    if TASKS[task][1] != "episodes to solve":
+        return f"{figures.mean():.0f} ± {interval(figures):.0f} ({knob})"
+    solved = figures[np.isfinite(figures)]
+    spread = f", {solved.min():.0f} to {solved.max():.0f}" if len(solved) else ""
+    return f"{len(solved)} of {len(figures)}{spread} ({knob})"
+
+
+def draw(results, path):
+    from matplotlib.figure import Figure
+
+    picture = Figure((11, 5), layout="constrained")
+    for axes, (task, (steps, measure)) in zip(
+        picture.subplots(2, 3, sharey=True).flat, TASKS.items()
+    ):
+        for method in reversed(KNOBS):
+            figures = results[task, method][1]
+            if np.isinf(figures).any():
+                limit = steps / int(task.split()[-1])
+                axes.plot(limit, method, "kx")
+                figures = figures[np.isfinite(figures)]
+            else:
+                axes.errorbar(figures.mean(), method, xerr=interval(figures), fmt="k|", capsize=4)
+            axes.plot(figures, [method] * len(figures), "o", alpha=0.5)
+        axes.set(title=task, xlabel=measure + " (x: some seeds never did)" * ("solve" in measure))
+    picture.savefig(path, dpi=90)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--root_dir", type=Path, default=Path("runs/exploration"))
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
+    flags = parser.parse_args()
+    flags.root_dir.mkdir(parents=True, exist_ok=True)
+    # Compiled programs are never freed, so workers are replaced now and then.
+    with multiprocessing.get_context("spawn").Pool(
+        flags.jobs, startup.load_library, (), 20
+    ) as pool:
+        results = {(t, m): study(pool, flags.root_dir, t, m) for t in TASKS for m in KNOBS}
+    print("| Task |", " | ".join(KNOBS), "|\n" + "|---" * (len(KNOBS) + 1) + "|")
+    for task, (_, measure) in TASKS.items():
+        cells = (describe(task, *results[task, method]) for method in KNOBS)
+        print(f"| {task}: {measure} |", " | ".join(cells), "|")
+    seconds = sum(json.loads(p.read_text())["seconds"] for p in flags.root_dir.glob("*.json"))
+    print(f"\n{seconds / 3600:.1f} core-hours, tuning included.")
+    draw(results, flags.root_dir / "exploration.png")
+
+
+if __name__ == "__main__":
+    main()
