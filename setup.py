@@ -30,11 +30,13 @@ setup(
         "setuptools<82",  # TensorBoard 2.15 imports pkg_resources.
         "dm-reverb==0.14.0; sys_platform == 'linux' and platform_machine == 'x86_64'",
         "tqdm>=4.66",
+        "matplotlib>=3.8",
     ],
     extras_require={
         "multi-objective": ["mo-gymnasium==1.3.2", "moocore==0.3.2"],
         "box2d": ["box2d==2.3.10"],
         "mujoco": ["mujoco==4.2.0", "imageio>=2.14"],
+        "benchmarks": ["bsuite==0.3.6", "minatar==1.0.15"],
         "dev": ["pytest==9.2.0", "pytest-xdist==3.9.0", "ruff==0.17.8", "mypy==1.10.1"],
     },
 )

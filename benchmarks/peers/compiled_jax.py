@@ -1,4 +1,4 @@
-"""PPO on gymnax's CartPole, compiled end to end: `python -m benchmarks.peers.compiled_jax STEPS SEED`."""
+"""PPO on gymnax's CartPole, compiled end to end. The arguments are a work, steps and a seed."""
 
 import sys
 
@@ -102,4 +102,4 @@ def main(steps, seed):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*map(int, sys.argv[2:]))

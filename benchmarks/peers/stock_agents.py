@@ -1,4 +1,4 @@
-"""TF-Agents' own agents, all in `tf.function`: `python -m benchmarks.peers.stock_agents WORK STEPS SEED`.
+"""TF-Agents' own agents, all in `tf.function`. The arguments are a work, steps and a seed.
 
 Its PPO takes 4 full-batch steps, not 16 minibatch ones, and its CartPole comes from Gym 0.23.
 """
@@ -71,17 +71,18 @@ def dqn():
         target_update_period=125,
         gamma=0.99,
     )
-    replay, driver = collector(environment, agent, 100_000, 4)
+    replay, driver = collector(environment, agent, 100_000, 16)
     batches = iter(replay.as_dataset(64, 2).prefetch(1))
 
     def iterate():
         driver.run()
-        agent.train(next(batches)[0])
+        for _ in range(4):
+            agent.train(next(batches)[0])
 
     warm_up = tf.function(driver.run)
-    for _ in range(250):
+    for _ in range(63):
         warm_up()
-    return agent, tf.function(iterate), 4
+    return agent, tf.function(iterate), 16
 
 
 def main(work, steps, seed):
