@@ -31,5 +31,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/installed-%: setup.py | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[$*,multi-objective]'
+	$(BIN)/pip install --quiet --editable '.[$*,multi-objective,box2d,mujoco]'
 	@touch $@ .venv/installed

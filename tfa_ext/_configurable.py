@@ -18,6 +18,7 @@ import numpy as np
 from tfa_ext._errors import InputError
 
 _Target = TypeVar("_Target", bound=Callable[..., Any])
+REGISTERED: dict[str, Any] = {}
 _MISMATCH = object()
 _WORDS = {int: "a whole number", float: "a number", bool: "True or False", str: "a string"}
 
@@ -29,7 +30,9 @@ def configurable(target: _Target, name: str | None = None) -> _Target:
             target.__init__ = _checked(target.__init__, target.__name__)
     else:
         target = _checked(target, name or target.__name__)
-    return gin.configurable(name or target.__name__, module="tfa_ext")(target)
+    name = name or target.__name__
+    REGISTERED[name] = gin.configurable(name, module="tfa_ext")(target)
+    return REGISTERED[name]
 
 
 def _checked(function: Any, owner: str) -> Any:

@@ -39,19 +39,36 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(command=function)
         return subparser
 
-    train = command(commands.train)
-    train.add_argument(
+    _add_run_flags(command(commands.train))
+    evaluate, export = command(commands.evaluate), command(commands.export)
+    for each in (evaluate, export):
+        each.add_argument("--root_dir", required=True, metavar="DIR", help="the run folder")
+    evaluate.add_argument("--episodes", type=_count, default=50, metavar="N", help="default: 50")
+    evaluate.add_argument("--env", metavar="ID", help="another task with the same spaces")
+    evaluate.add_argument("--seed", type=int, default=0, metavar="S", help="for the episodes")
+    evaluate.add_argument("--gif", metavar="FILE", help="also record an episode")
+    export.add_argument("--output", required=True, metavar="DIR", help="a new folder")
+    plot = command(commands.plot)
+    plot.add_argument("folders", nargs="+", metavar="DIR", help="runs, or folders that hold runs")
+    plot.add_argument("--metric", default="episode_return", help="a column of metrics.csv")
+    plot.add_argument("--output", default="curves.png", metavar="FILE", help="default: curves.png")
+    command(commands.configs).add_argument("names", nargs="*", metavar="NAME", help="or `all`")
+    return parser
+
+
+def _add_run_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--gin_file",
         action="append",
         required=True,
         metavar="FILE",
         help="a path, or a shipped name such as ppo.gin; may be repeated",
     )
-    train.add_argument("--root_dir", required=True, metavar="DIR", help="the run folder")
-    train.add_argument("--env", metavar="ID", help="a Gymnasium id, or module:Id")
-    train.add_argument("--steps", type=_count, metavar="N", help="transitions to train for")
-    train.add_argument("--seed", type=int, metavar="S", help="0 unless a gin file says otherwise")
-    train.add_argument(
+    parser.add_argument("--root_dir", required=True, metavar="DIR", help="the run folder")
+    parser.add_argument("--env", metavar="ID", help="a Gymnasium id, or module:Id")
+    parser.add_argument("--steps", type=_count, metavar="N", help="transitions to train for")
+    parser.add_argument("--seed", type=int, metavar="S", help="0 unless a gin file says otherwise")
+    parser.add_argument(
         "--gin_bindings",
         "--gin_param",
         action="append",
@@ -59,7 +76,6 @@ def _parser() -> argparse.ArgumentParser:
         metavar="B",
         help="a binding such as 'ppo.epochs = 4'; may be repeated",
     )
-    return parser
 
 
 def _count(text: str) -> int:

@@ -1,34 +1,100 @@
-"""What each command does with its flags."""
+"""What each command does with its flags. Each imports what it needs only when it runs."""
 
 import argparse
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
-from tfa_ext._errors import InputError
+from tfa_ext._errors import InputError, require
 from tfa_ext.cli import startup
+from tfa_ext.config import shipped
 
 Command = Callable[[argparse.Namespace], None]
 
 
 def train(flags: argparse.Namespace) -> None:
     """Train an agent, or go on with the run that the folder holds."""
+    config = read_config(flags)
+    report(build_trainer(config, flags.root_dir).run(), flags.root_dir)
+
+
+def evaluate(flags: argparse.Namespace) -> None:
+    """Play the greedy policy of a run's newest checkpoint."""
+    trainer = _restored(flags, {"load_environment.name": flags.env})
+    import scipy.stats
+
+    from tfa_ext.train import recording
+
+    returns = trainer.evaluate(flags.episodes, flags.seed)
+    half = scipy.stats.t.ppf(0.975, len(returns) - 1) * scipy.stats.sem(returns)
+    print(
+        f"Return {_shown(returns.mean(0).tolist())} ± {_shown(half.tolist())} over "
+        f"{len(returns)} episodes (95% interval of the mean)."
+    )
+    if flags.gif:
+        recording.write_gif(trainer.agent.policy, flags.gif, flags.seed)
+        print(f"An episode is in {flags.gif}")
+
+
+def export(flags: argparse.Namespace) -> None:
+    """Write a run's newest greedy policy as a SavedModel and as TFLite, and check both."""
+    trainer = _restored(flags, {})
+    from tfa_ext.train import export_policy, lite
+
+    export_policy(trainer.agent, flags.output)
+    count = lite.convert_and_check(trainer.agent.policy, trainer.environment, Path(flags.output))
+    print(f"Wrote {flags.output}, with policy.tflite. Each agrees with the policy on {count} steps.")
+
+
+def plot(flags: argparse.Namespace) -> None:
+    """Draw the curves of runs. Runs that differ only in their seed share a line and a band."""
+    from tfa_ext.cli import curves
+
+    curves.draw(flags.folders, flags.metric, flags.output)
+    print(f"Wrote {flags.output}")
+
+
+def configs(flags: argparse.Namespace) -> None:
+    """List the shipped gin files, or what can be bound, with its defaults."""
+    if not flags.names:
+        for name in shipped.names():
+            first_line = (shipped.FOLDER / name).read_text("utf-8").partition("\n")[0]
+            print(f"{name:36}{first_line.lstrip('# ')}")
+        print(f"\nThey are in {shipped.FOLDER}\n`tfa-ext configs all` lists what can be bound.")
+        return
     startup.load_library()
+    from tfa_ext.config import catalogue
+
+    print(catalogue.describe(flags.names))
+
+
+def read_config(flags: argparse.Namespace) -> Any:
+    """Checks the files' syntax, which needs no TensorFlow."""
     from tfa_ext.config.reader import Config
+
+    given = {"load_environment.name": flags.env, "STEPS": flags.steps, "Trainer.seed": flags.seed}
+    steps = [] if flags.steps is None else ["Trainer.steps = %STEPS"]
+    return Config(flags.gin_file, [*flags.gin_bindings, *_bindings(given), *steps])
+
+
+def build_trainer(config: Any, root_dir: str, **options: Any) -> Any:
+    startup.load_library()
     from tfa_ext.train import Trainer
 
-    config = Config(flags.gin_file, [*flags.gin_bindings, *_bindings_of(flags)])
     config.apply()
     try:
-        trainer = Trainer(flags.root_dir)
+        return Trainer(root_dir, **options)
     except InputError as error:
         raise InputError(config.locate(without_gin_trail(error))) from None
-    result = trainer.run()
-    mean, std = (_rounded(result[f"eval_return_{name}"]) for name in ("mean", "std"))
+
+
+def report(result: dict[str, Any], root_dir: str) -> None:
+    mean, std = (_shown(result[f"eval_return_{name}"]) for name in ("mean", "std"))
     print(
-        f"Return {mean} +- {std} over {result['eval_episodes']} episodes, after "
+        f"Return {mean} (deviation {std}) over {result['eval_episodes']} episodes, after "
         f"{result['env_steps']:,} steps in {result['wall_seconds']:.1f} s.\n"
-        f"Results are in {flags.root_dir}"
+        f"Results are in {root_dir}"
     )
 
 
@@ -37,11 +103,26 @@ def without_gin_trail(error: Exception) -> str:
     return re.split(r"\n+ *In call to configurable", str(error))[0].rstrip()
 
 
-def _bindings_of(flags: argparse.Namespace) -> list[str]:
-    given = {"load_environment.name": flags.env, "STEPS": flags.steps, "Trainer.seed": flags.seed}
-    bindings = [f"{name} = {value!r}" for name, value in given.items() if value is not None]
-    return bindings + ["Trainer.steps = %STEPS"] * (flags.steps is not None)
+def _restored(flags: argparse.Namespace, changes: dict[str, Any]) -> Any:
+    from tfa_ext.config.reader import Config
+
+    path = Path(flags.root_dir, "config.gin")
+    require(path.is_file(), f"'{flags.root_dir}' is no run folder: it has no config.gin.")
+    config = Config([str(path)], _bindings(changes))
+    require(
+        config.value_of("Trainer.agent"),
+        "This run was set up in Python: rebuild its Trainer there, and call restore().",
+    )
+    trainer = build_trainer(config, flags.root_dir)
+    trainer.restore()
+    return trainer
 
 
-def _rounded(figure: Any) -> Any:
-    return list(map(_rounded, figure)) if isinstance(figure, list) else round(figure, 2)
+def _bindings(given: dict[str, Any]) -> Sequence[str]:
+    return [f"{name} = {value!r}" for name, value in given.items() if value is not None]
+
+
+def _shown(figure: Any) -> str:
+    if isinstance(figure, list):
+        return f"[{', '.join(map(_shown, figure))}]"
+    return f"{figure:.0f}" if abs(figure) >= 1000 else f"{figure:.4g}"

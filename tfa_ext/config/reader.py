@@ -50,6 +50,11 @@ class Config:
                     f"{_at(*place[:2])}: nothing defines %{macro}.{suggestion(macro, defined - {key})}",
                 )
 
+    def value_of(self, key: str) -> str | None:
+        """The last value that is written for `Name.argument`, as text."""
+        values = [place[2].value for name, place in self._bindings() if name == key]
+        return repr(values[-1]) if values and values[-1] is not None else None
+
     def locate(self, message: str) -> str:
         """Puts the place of the binding that a message starts with before it, if there is one."""
         subject = message.split(" ", 1)[0]

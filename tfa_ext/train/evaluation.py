@@ -26,18 +26,18 @@ class Evaluator:
     `episodes` is rounded up to make that so. An episode is cut off after `step_cap` steps.
     """
 
-    def __init__(self, policy: tf_policy.TFPolicy, episodes: int, step_cap: int) -> None:
-        self._policy, self._episodes, self._step_cap = policy, episodes, step_cap
+    def __init__(self, policy: tf_policy.TFPolicy, step_cap: int) -> None:
+        self._policy, self._step_cap = policy, step_cap
         self._actors: dict[int, Actor] = {}
 
-    def __call__(self, environment: Any) -> Scores:
+    def __call__(self, environment: Any, episodes: int) -> Scores:
         width = environment.batch_size
         if width in self._actors:
             self._actors[width].refresh()
         else:
             self._actors[width] = make_actor(self._policy, width, np.random.default_rng(0), True)
         collector, returns, capped = Collector(environment, self._policy), [], 0
-        for round_number in range(-(-self._episodes // width)):
+        for round_number in range(-(-episodes // width)):
             if round_number:
                 collector.reset()
             totals, unfinished = self._play_round(collector, self._actors[width])

@@ -22,7 +22,7 @@ class RunFolder:
 
     def __init__(self, path: str | os.PathLike, config: str, settings: Mapping[str, str]) -> None:
         self.path, self._config, self._settings = Path(path), config, dict(settings)
-        self._checkpoints = Checkpoints(self.path / "checkpoints")
+        self.checkpoints = Checkpoints(self.path / "checkpoints")
         self._has_saved = False
 
     @contextlib.contextmanager
@@ -42,7 +42,7 @@ class RunFolder:
 
     def load(self) -> dict[str, Any] | None:
         """The state to go on from, or None if the folder holds no run."""
-        state = self._checkpoints.load()
+        state = self.checkpoints.load()
         if state is None:
             old = [name for name in _RESULTS if (self.path / name).exists()]
             config = self.path / "config.gin"
@@ -69,7 +69,7 @@ class RunFolder:
     def save(self, steps: int, state: dict[str, Any]) -> None:
         if not self._has_saved:
             self._write("config.gin", self._config)
-        self._checkpoints.save(steps, {"settings": self._settings, **state})
+        self.checkpoints.save(steps, {"settings": self._settings, **state})
         if not self._has_saved:  # A finished run that is extended is unfinished again.
             (self.path / "result.json").unlink(missing_ok=True)
         self._has_saved = True

@@ -88,7 +88,8 @@ class UpdateSchedule:
         if not tf.executing_eagerly():
 
             def observe(*leaves: tf.Tensor) -> None:
-                self(tf.nest.pack_sequence_as(trajectory, leaves))
+                with self.updates.on_this_thread():
+                    self(tf.nest.pack_sequence_as(trajectory, leaves))
 
             return tf.py_function(observe, tf.nest.flatten(trajectory), [])
         self.add(self.collected.pack(trajectory).reshape(1, -1))

@@ -98,11 +98,12 @@ class Trainer:
             schedule or UpdateSchedule, UpdateSchedule, "schedule", self.agent
         )
         require(self.schedule.agent is self.agent, "The schedule was made for another agent.")
-        self._evaluator = Evaluator(self.agent.policy, eval_episodes, eval_step_cap)
+        self._evaluator = Evaluator(self.agent.policy, eval_step_cap)
+        self._eval_episodes = eval_episodes
         width, row_format = self.environment.batch_size, self.schedule.collected
         self._progress = Progress(width, row_format, observers, metrics)
         if self._eval_source is not environment:
-            with self._eval_environment():  # A mistake in it should not wait for the first use.
+            with self._eval_environment("trial"):  # A mistake should not wait for the first use.
                 pass
         bindings.warn_of_unused()
         settings = {**bindings.settings(), "seed": str(seed), "environments": str(width)}
@@ -132,6 +133,17 @@ class Trainer:
                 self._train(caught)
             export_policy(self.agent, self._folder.path / "policy")
             return self._folder.write_result(self._result())
+
+    def restore(self) -> None:
+        """Gives the agent the weights of the newest checkpoint, and changes no file."""
+        state = self._folder.checkpoints.load()
+        require(state, f"'{self._folder.path}' holds no checkpoint.")
+        self._restore_variables(state["variables"])
+
+    def evaluate(self, episodes: int, seed: int = 0) -> np.ndarray:
+        """The greedy policy's return in each of at least `episodes` episodes."""
+        with self._eval_environment(f"evaluation {seed}") as environment:
+            return self._evaluator(environment, episodes).returns
 
     def _train(self, caught: list[int]) -> None:
         seen, schedule, progress = self.schedule.seen, self.schedule, self._progress
@@ -172,8 +184,9 @@ class Trainer:
         self._logged = steps
 
     def _evaluate(self) -> dict[str, Any]:
-        with _own_global_randomness(), self._eval_environment() as environment:
-            returns, capped = self._evaluator(environment)
+        purpose = f"evaluation at {self.schedule.seen['timesteps']}"
+        with _own_global_randomness(), self._eval_environment(purpose) as environment:
+            returns, capped = self._evaluator(environment, self._eval_episodes)
         figures = {"eval_return_mean": returns.mean(0), "eval_return_std": returns.std(0)}
         self._scores = {name: figure.tolist() for name, figure in figures.items()}
         self._scores |= {"eval_episodes": len(returns), "eval_episodes_capped": capped}
@@ -244,8 +257,7 @@ class Trainer:
         return as_batched(_call_seeded(source, seed) if callable(source) else source, seed)
 
     @contextlib.contextmanager
-    def _eval_environment(self) -> Iterator[Any]:
-        purpose = f"evaluation at {self.schedule.seen['timesteps']}"
+    def _eval_environment(self, purpose: str) -> Iterator[Any]:
         environment = self._make_environment(self._eval_source, purpose)
         try:
             yield environment

@@ -1,0 +1,125 @@
+import csv
+import functools
+import json
+
+import gin
+import gymnasium
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_array_equal
+from tf_agents.drivers.py_driver import PyDriver
+from tf_agents.environments import suite_gym, tf_py_environment
+from tf_agents.metrics import py_metrics, tf_metrics
+from tf_agents.policies.py_tf_eager_policy import PyTFEagerPolicy
+
+from tests import toys
+from tests.helpers import linear, sgd
+from tfa_ext import InputError
+from tfa_ext.agents import ModularAgent
+from tfa_ext.environments import CompiledCartPole, load
+from tfa_ext.objectives import PolicyGradient
+from tfa_ext.train import Trainer, UpdateSchedule
+from tfa_ext.train.evaluation import Evaluator
+
+
+def small_agent(time_step_spec, action_spec, seed, rate=0.1, jit_compile=False):
+    options = {"network": linear(), "objective": PolicyGradient(), "optimizer": sgd(rate)}
+    return ModularAgent(time_step_spec, action_spec, seed=seed, jit_compile=jit_compile, **options)
+
+
+def trainer(folder, environment="CartPole-v1", agent=small_agent, **options):
+    schedule = functools.partial(UpdateSchedule, batch_size=20)
+    options = {"steps": 400, "progress": False, "eval_episodes": 2, **options}
+    return Trainer(folder, environment, agent, schedule, **options)
+
+
+def rows_of(folder):
+    return list(csv.DictReader((folder / "metrics.csv").read_text().splitlines()))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_run_folder_agrees_with_stock_metrics_and_a_second_run_changes_nothing(tmp_path):
+    returns, steps = py_metrics.AverageReturnMetric("=mean", 1000, 3), tf_metrics.EnvironmentSteps()
+    three = functools.partial(load, "CartPole-v1", batch_size=3)
+    result = trainer(tmp_path, three, metrics=[returns, steps], log_interval=400, eval_interval=0).run()
+    (row,) = rows_of(tmp_path)
+    assert float(row["episode_return"]) == pytest.approx(float(row["metrics/=mean"]))
+    assert row["episode_length"] == row["episode_return"]
+    assert int(row["env_steps"]) == float(row["metrics/EnvironmentSteps"]) == result["env_steps"]
+    assert (result["updates"], result["eval_episodes"], result["format_version"]) == (7, 3, 1)
+    assert result == json.loads((tmp_path / "result.json").read_text())
+    (events,) = tmp_path.glob("events.*")
+    logged = tf.compat.v1.train.summary_iterator(str(events))
+    assert "policy/loss" in {value.tag for event in logged for value in event.summary.value}
+    before = contents(tmp_path)
+    assert trainer(tmp_path, three).run() == result
+    assert contents(tmp_path) == before
+
+
+def test_observers_get_the_rows_that_a_stock_driver_gives(tmp_path):
+    ours, theirs = [], []
+    frozen = functools.partial(small_agent, rate=0.0)
+    made = trainer(tmp_path, load("CartPole-v1", batch_size=2, seed=5), frozen, observers=[ours.append])
+    for variable in made.agent.networks["policy"].trainable_variables:
+        variable.assign(1e12 * variable)  # Sampling is now as good as greedy.
+    made.run()
+    twin = load("CartPole-v1", batch_size=2, seed=5)
+    policy = PyTFEagerPolicy(made.agent.policy, use_tf_function=True, batch_time_steps=False)
+    PyDriver(twin, policy, [theirs.append], max_steps=400).run(twin.reset())
+    tf.nest.map_structure(assert_array_equal, ours[: len(theirs)], theirs)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: suite_gym.load("CartPole-v1"),
+        lambda: tf_py_environment.TFPyEnvironment(suite_gym.load("CartPole-v1")),
+        lambda: gymnasium.make("CartPole-v1"),
+        lambda: gymnasium.make_vec("CartPole-v1", 2),
+        lambda: CompiledCartPole(2),
+    ],
+)
+def test_users_own_environments(make, tmp_path):
+    result = trainer(tmp_path, make(), steps=200, log_interval=200).run()
+    (row,) = rows_of(tmp_path)
+    assert 8 < float(row["episode_return"]) == float(row["episode_length"])
+    assert result["updates"] >= 5 and result["eval_return_mean"] > 8
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [("reward", "reward.*NaN"), ("observation", "observation is NaN"), ("mask", "allows nothing")],
+)
+def test_a_fault_stops_the_run_and_spoils_nothing(fault, message, tmp_path):
+    made = trainer(tmp_path, lambda: toys.Faulty(fault, 105), eval_interval=0)
+    with pytest.raises(InputError, match=message):
+        made.run()
+    assert all(np.isfinite(v.numpy()).all() for v in made.agent.named_variables().values())
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["000000000019.ckpt"]
+    assert not (tmp_path / "result.json").exists()
+
+
+def test_evaluation_favours_no_length_and_reports_its_cap(caplog):
+    class Lasting(toys.Toy):
+        def __init__(self, length):
+            self.length = length
+
+        def pay(self, action):
+            return 1.0, self.age + 1 == self.length
+
+    lengths = [1, 10, 1000]
+    environment = load(lambda: Lasting(lengths.pop(0)), batch_size=3)
+    agent = small_agent(environment.time_step_spec(), environment.action_spec(), 0)
+    returns, capped = Evaluator(agent.policy, step_cap=300)(environment, episodes=5)
+    assert (returns.tolist(), capped) == ([1, 10, 300] * 2, 2)
+    assert "cut off at 300" in caplog.text
+
+
+def test_a_binding_that_nothing_used_is_named(tmp_path, caplog):
+    gin.parse_config("ppo.epochs = 3\nbatch = 5\nUpdateSchedule.repeats = 1\ntypo/Trunk.cell = 'gru'")
+    trainer(tmp_path)
+    assert [record.args[0] for record in caplog.records] == ["batch", "ppo.epochs", "typo/Trunk.cell"]

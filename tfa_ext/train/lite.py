@@ -1,0 +1,37 @@
+"""Converts an export to TFLite, and checks both forms against the policy."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.policies import tf_policy
+
+from tfa_ext._errors import InputError, require
+from tfa_ext.train.export import Interface
+
+_STEPS = 100
+
+
+def convert_and_check(policy: tf_policy.TFPolicy, environment: Any, folder: Path) -> int:
+    """Writes `policy.tflite` into the export. Returns how many steps all three agreed on."""
+    try:
+        model = tf.lite.TFLiteConverter.from_saved_model(str(folder)).convert()
+    except Exception as error:  # The converter's own exception class is not public.
+        reason = str(error).strip().splitlines()[-1][:200]
+        raise InputError(f"The SavedModel is written, but TFLite cannot convert it: {reason}") from None
+    saved, interface = tf.saved_model.load(str(folder)), Interface(policy)
+    forms = saved.signatures["serving_default"], tf.lite.Interpreter(model_content=model).get_signature_runner()
+    act = tf.function(policy.action)
+    now, state = environment.reset(), policy.get_initial_state(environment.batch_size)
+    for _ in range(_STEPS):
+        inputs, step = interface.named_inputs(now, state), act(now, state)
+        action = tf.nest.map_structure(np.asarray, step.action)
+        for form in forms:
+            outputs = form(**inputs)
+            for name, expected in interface.named_outputs(action).items():
+                is_same = np.allclose(outputs[name], expected, 1e-3, 1e-3)
+                require(is_same, f"The export in '{folder}' differs from the policy in {name}.")
+        now, state = environment.step(action), step.state
+    (folder / "policy.tflite").write_bytes(model)
+    return _STEPS * environment.batch_size
