@@ -37,6 +37,12 @@ setup(
         "box2d": ["box2d==2.3.10"],
         "mujoco": ["mujoco==4.2.0", "imageio>=2.14"],
         "benchmarks": ["bsuite==0.3.6", "minatar==1.0.15"],
-        "dev": ["pytest==9.2.0", "pytest-xdist==3.9.0", "ruff==0.17.8", "mypy==1.10.1", "pytest-timeout==2.4.0"],
+        "dev": [
+            "pytest==9.2.0",
+            "pytest-xdist==3.9.0",
+            "ruff==0.17.8",
+            "mypy==1.10.1",
+            "pytest-timeout==2.4.0",
+        ],
     },
 )

@@ -24,7 +24,10 @@ def test_help_loads_no_tensorflow():
     [
         (["pop.gin"], "Did you mean 'ppo.gin'?"),
         (["ppo.gin", "--env", "CartPol-v1"], "Did you mean 'CartPole-v1'?"),
-        (["ppo_taxi", "--gin_param", "ppo.epochs='4'"], "ppo.epochs='4'\": ppo.epochs must be a whole"),
+        (
+            ["ppo_taxi", "--gin_param", "ppo.epochs='4'"],
+            "ppo.epochs='4'\": ppo.epochs must be a whole",
+        ),
         (["dqn", "--env", "Pendulum-v1"], "needs discrete actions"),
     ],
 )
@@ -37,7 +40,16 @@ def test_bad_input_gets_one_line_and_leaves_nothing(flags, message, tmp_path):
 def test_a_users_whole_path(tmp_path):
     (tmp_path / "my_task.py").write_text(OWN_TASK)
     folder = tmp_path / "my runs" / "0"
-    command = (*TRAIN, "ppo.gin", "--env", "my_task:Mine-v0", "--steps", "2e4", "--root_dir", folder)
+    command = (
+        *TRAIN,
+        "ppo.gin",
+        "--env",
+        "my_task:Mine-v0",
+        "--steps",
+        "2e4",
+        "--root_dir",
+        folder,
+    )
     process = start(*command, cwd=tmp_path)
     while process.poll() is None and not (folder / "metrics.csv").exists():
         time.sleep(0.01)

@@ -18,7 +18,9 @@ class Spy(Objective):
         return 0 * outputs.log_prob()
 
     def figures(self, outputs, estimates, reference):
-        return {name: tf.reshape(x, [-1]) for name, x in estimates._asdict().items()}
+        return {
+            name: tf.reshape(x, [-1]) for name, x in estimates._asdict().items() if tf.is_tensor(x)
+        }
 
 
 def spying_agent(baseline=None, kernel=1.0, bootstrap=None, **options):

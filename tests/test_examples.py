@@ -29,7 +29,12 @@ def test_an_own_binary_stops_early_and_its_export_plays(tmp_path):
 
 @pytest.mark.parametrize(
     ("script", "least"),
-    [("new_algorithm", 150), ("own_objective", 150), ("pretraining", 100), ("compiled_environment", 0.9)],
+    [
+        ("new_algorithm", 150),
+        ("own_objective", 150),
+        ("pretraining", 100),
+        ("compiled_environment", 0.9),
+    ],
 )
 def test_scripts_learn(script, least, tmp_path):
     assert figures(f"{script}.py", tmp_path)["return"] > least
@@ -43,6 +48,15 @@ def test_scripts_learn(script, least, tmp_path):
     ],
 )
 def test_gin_files_learn(config, flags, least, tmp_path):
-    _, error = run("-m", "tfa_ext", "train", "--gin_file", EXAMPLES / f"{config}.gin", "--root_dir", tmp_path, *flags)
+    _, error = run(
+        "-m",
+        "tfa_ext",
+        "train",
+        "--gin_file",
+        EXAMPLES / f"{config}.gin",
+        "--root_dir",
+        tmp_path,
+        *flags,
+    )
     assert "warning" not in error
     assert json.loads((tmp_path / "result.json").read_text())["eval_return_mean"] > least

@@ -48,7 +48,9 @@ def recurrent(folder, **options):
 
 
 def fused(folder, **options):
-    return trainer(folder, CompiledCartPole, functools.partial(small_agent, jit_compile=True), **options)
+    return trainer(
+        folder, CompiledCartPole, functools.partial(small_agent, jit_compile=True), **options
+    )
 
 
 def final_state(made):
@@ -128,16 +130,18 @@ def test_an_environment_that_cannot_be_restored_says_so_once(tmp_path, caplog):
     assert caplog.text.count("fresh episodes") == 1
 
 
-@pytest.mark.parametrize("task", ["Acrobot-v1", "mo_gymnasium:deep-sea-treasure-v0", "LunarLander-v3", "Hopper-v5"])
+@pytest.mark.parametrize(
+    "task", ["Acrobot-v1", "mo_gymnasium:deep-sea-treasure-v0", "LunarLander-v3", "Hopper-v5"]
+)
 def test_tasks_go_on_from_a_saved_state(task):
     first, second = (load(task, batch_size=2, seed=seed) for seed in (0, 1))
     spec, random = first.action_spec(), np.random.default_rng(0)
-    actions = random.uniform(spec.minimum, spec.maximum, (330, 2, *spec.shape)).round().astype(spec.dtype)
+    actions = (
+        random.uniform(spec.minimum, spec.maximum, (330, 2, *spec.shape)).round().astype(spec.dtype)
+    )
     first.reset()
     for action in actions[:300]:
         first.step(action)
     second.set_state(pickle.loads(pickle.dumps(first.get_state())))
     for action in actions[300:]:
         tf.nest.map_structure(assert_array_equal, first.step(action), second.step(action))
-
-

@@ -45,7 +45,9 @@ def contents(folder):
 def test_the_run_folder_agrees_with_stock_metrics_and_a_second_run_changes_nothing(tmp_path):
     returns, steps = py_metrics.AverageReturnMetric("=mean", 1000, 3), tf_metrics.EnvironmentSteps()
     three = functools.partial(load, "CartPole-v1", batch_size=3)
-    result = trainer(tmp_path, three, metrics=[returns, steps], log_interval=400, eval_interval=0).run()
+    result = trainer(
+        tmp_path, three, metrics=[returns, steps], log_interval=400, eval_interval=0
+    ).run()
     (row,) = rows_of(tmp_path)
     assert float(row["episode_return"]) == pytest.approx(float(row["metrics/=mean"]))
     assert row["episode_length"] == row["episode_return"]
@@ -63,7 +65,9 @@ def test_the_run_folder_agrees_with_stock_metrics_and_a_second_run_changes_nothi
 def test_observers_get_the_rows_that_a_stock_driver_gives(tmp_path):
     ours, theirs = [], []
     frozen = functools.partial(small_agent, rate=0.0)
-    made = trainer(tmp_path, load("CartPole-v1", batch_size=2, seed=5), frozen, observers=[ours.append])
+    made = trainer(
+        tmp_path, load("CartPole-v1", batch_size=2, seed=5), frozen, observers=[ours.append]
+    )
     for variable in made.agent.networks["policy"].trainable_variables:
         variable.assign(1e12 * variable)  # Sampling is now as good as greedy.
     made.run()
@@ -120,6 +124,12 @@ def test_evaluation_favours_no_length_and_reports_its_cap(caplog):
 
 
 def test_a_binding_that_nothing_used_is_named(tmp_path, caplog):
-    gin.parse_config("ppo.epochs = 3\nbatch = 5\nUpdateSchedule.repeats = 1\ntypo/Trunk.cell = 'gru'")
+    gin.parse_config(
+        "ppo.epochs = 3\nbatch = 5\nUpdateSchedule.repeats = 1\ntypo/Trunk.cell = 'gru'"
+    )
     trainer(tmp_path)
-    assert [record.args[0] for record in caplog.records] == ["batch", "ppo.epochs", "typo/Trunk.cell"]
+    assert [record.args[0] for record in caplog.records] == [
+        "batch",
+        "ppo.epochs",
+        "typo/Trunk.cell",
+    ]

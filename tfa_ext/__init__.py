@@ -20,6 +20,7 @@ __all__ = [
     "presets",
     "replay",
     "returns",
+    "scalarizers",
     "schedules",
     "train",
 ]

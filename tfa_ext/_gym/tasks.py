@@ -17,7 +17,7 @@ _LONGEST_RECORDED_EPISODE = 100_000
 class Description(NamedTuple):
     observation_space: spaces.Space
     action_space: spaces.Space
-    reward_shape: tuple[int, ...]
+    no_reward: Any  # A zero, a vector of zeros, or a dict of zeros.
     mask: Any  # An example, or None unless the task gives one beside its observations.
 
 
@@ -25,7 +25,7 @@ class Outcome(NamedTuple):
     """One entry per task in each field; `mask` is () if there is none."""
 
     step_type: np.ndarray
-    reward: np.ndarray
+    reward: Any
     discount: np.ndarray
     observation: Any
     mask: Any
@@ -39,8 +39,7 @@ class Tasks:
         first = self._envs[0]
         self._observation_space, self._action_space = first.observation_space, first.action_space
         self._read_mask = self._find_mask_source(first, first.reset(seed=seeds[0])[1])
-        self._reward_shape = getattr(first.unwrapped, "reward_space", np.zeros(())).shape
-        self._no_reward = np.zeros(self._reward_shape) if self._reward_shape else 0.0
+        self._no_reward = no_reward(first)
         self._has_ended = [True] * len(seeds)
         # Many tasks lose their state in a pickle, so an episode is saved as how it came about.
         self._origins: list[Any] = [None] * len(seeds)
@@ -48,7 +47,7 @@ class Tasks:
 
     def describe(self) -> Description:
         mask = all_allowed(self._action_space, self._example_mask) if self._read_mask else None
-        return Description(self._observation_space, self._action_space, self._reward_shape, mask)
+        return Description(self._observation_space, self._action_space, self._no_reward, mask)
 
     def reset(self) -> Outcome:
         self._has_ended = [True] * len(self._envs)
@@ -118,7 +117,7 @@ class Tasks:
         self._observations = observations
         return Outcome(
             np.array(step_types, np.int32),
-            np.array(rewards, np.float32).reshape(size, *self._reward_shape),
+            stack_rewards(rewards, self._no_reward),
             np.array(discounts, np.float32),
             stack(self._observation_space, observations),
             combine(np.array, masks) if masks else (),
@@ -131,10 +130,7 @@ class Tasks:
         return all_allowed(self._action_space, self._example_mask)
 
     def _find_mask_source(self, env: gymnasium.Env, info: Mapping[str, Any]) -> Any:
-        if (
-            isinstance(env.observation_space, spaces.Dict)
-            and MASK_KEY in env.observation_space.keys()
-        ):
+        if isinstance(env.observation_space, spaces.Dict) and MASK_KEY in env.observation_space:
             return None
         if MASK_KEY in info:
             read = lambda env, info: info.get(MASK_KEY)  # noqa: E731
@@ -144,6 +140,30 @@ class Tasks:
             return None
         self._example_mask = read(env, info)
         return read
+
+
+def no_reward(env: Any) -> Any:
+    """A task declares several rewards as MO-Gymnasium does, by a `reward_space`."""
+    has_space = hasattr(env, "has_wrapper_attr") and env.has_wrapper_attr("reward_space")
+    space = (
+        env.get_wrapper_attr("reward_space") if has_space else getattr(env, "reward_space", None)
+    )
+    if isinstance(space, spaces.Dict):
+        return dict.fromkeys(space, 0.0)
+    return np.zeros(space.shape) if space is not None and space.shape else 0.0
+
+
+def stack_rewards(rewards: list[Any], zero: Any) -> Any:
+    try:
+        if isinstance(zero, dict):
+            return {key: stack_rewards([reward[key] for reward in rewards], 0.0) for key in zero}
+        shape = () if isinstance(zero, float) else zero.shape
+        return np.array(rewards, np.float32).reshape(len(rewards), *shape)
+    except (ValueError, TypeError, KeyError):
+        raise InputError(
+            f"The environment paid {rewards[0]!r}, but declares rewards like {zero!r}: "
+            "give it a `reward_space`, a Box or a Dict, that fits."
+        ) from None
 
 
 def as_mask(space: spaces.Space, given: Any) -> Any:

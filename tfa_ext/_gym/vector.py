@@ -33,7 +33,9 @@ class VectorTasks:
             getattr(self._vector, f"single_{name}", None) or getattr(self._vector, name)
             for name in ("observation_space", "action_space")
         )
-        return Description(observations, actions, (), None if self._mask is None else self._mask[0])
+        return Description(
+            observations, actions, 0.0, None if self._mask is None else self._mask[0]
+        )
 
     def reset(self) -> Outcome:
         observation, info = self._vector.reset(**self._seeding)

@@ -104,8 +104,8 @@ def _has_l2(objective: Objective) -> bool:
 def _on_returns(terms: list[Term]) -> Objective:
     """A baseline's target is the return, even for an objective that reads advantages."""
 
-    def retarget(_: Outputs, estimates: Estimates) -> Estimates:
-        return estimates._replace(advantages=tf.reduce_mean(estimates.returns, -1))
+    def retarget(outputs: Outputs, estimates: Estimates) -> Estimates:
+        return estimates._replace(advantages=outputs.utility(estimates.returns))
 
     return _Terms(terms, lambda objective: not isinstance(objective, Regression), retarget)
 

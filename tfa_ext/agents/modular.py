@@ -14,17 +14,18 @@ from tfa_ext import _seeds
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext._tensors import Nest, dimensions, unique, unwrapped
-from tfa_ext.agents import baselines, faults
+from tfa_ext.agents import baselines, faults, replicas, rewards
 from tfa_ext.agents import summaries as summary_groups
 from tfa_ext.agents.counters import Counters
 from tfa_ext.agents.stage import Stage
-from tfa_ext.agents.update import Report, Update
+from tfa_ext.agents.update import Report, Update, distinct_estimators
 from tfa_ext.distributions import ActionLayout
 from tfa_ext.estimators import Estimator
 from tfa_ext.networks import Network, PolicyNetwork, Preprocessing, StateValueNetwork
 from tfa_ext.objectives import Objective
 from tfa_ext.policies import SamplingPolicy
 from tfa_ext.policies.base import AgentContext, NetworkPolicy
+from tfa_ext.scalarizers import ConstrainedUtility
 
 _WIDEST_XLA_MATRIX = 200 * 200
 
@@ -55,9 +56,10 @@ class ModularAgent(tf_agent.TFAgent):
       networks: more networks, by name.
       stages: the whole update, in place of the objective, optimizer and estimator options.
       collect_policy: a policy class, or a `functools.partial` of one; `SamplingPolicy` by default.
+      scalarizer: for vector rewards: one of `tfa_ext.scalarizers`, or a function of the return.
       observation_and_action_constraint_splitter: by default, finds an `action_mask` entry.
       jit_compile: whether updates use XLA. By default they do unless a network is convolutional
-        or wide, where it is slower on a CPU.
+        or wide, where it is slower on a CPU, or the agent is mirrored over devices.
       summaries: the groups of figures to compute.
     """
 
@@ -77,6 +79,7 @@ class ModularAgent(tf_agent.TFAgent):
         stages: Sequence[Stage] | None = None,
         collect_policy: Callable[..., Any] | None = None,
         preprocessing: Preprocessing | None = None,
+        scalarizer: Any = None,
         observation_and_action_constraint_splitter: Callable[[Any], Any] | None = None,
         jit_compile: bool | None = None,
         summaries: Sequence[summary_groups.Group] = summary_groups.DEFAULT_GROUPS,
@@ -85,11 +88,8 @@ class ModularAgent(tf_agent.TFAgent):
     ) -> None:
         tf.Module.__init__(self)
         time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
-        require(
-            getattr(time_step_spec.reward, "shape", None) == (),
-            f"The reward must be one number a step, not {time_step_spec.reward}: "
-            "sum its parts in an environment wrapper.",
-        )
+        self.reward_names = rewards.names_of(time_step_spec.reward)
+        self.scalarizer = rewards.fitted(scalarizer, self.reward_names)
         usual = (objective, optimizer, estimator, baseline_objective, baseline_optimizer)
         if stages is None:
             require(objective is not None, "ModularAgent needs an objective, or stages.")
@@ -103,8 +103,11 @@ class ModularAgent(tf_agent.TFAgent):
         self.counters = Counters(train_step_counter)
         self._preprocessing = preprocessing or Preprocessing()
         splitter = observation_and_action_constraint_splitter
-        self._preprocessing.build(time_step_spec.observation, layout, splitter)
+        self._preprocessing.build(time_step_spec, layout, splitter, self.scalarizer)
         self.networks = _name_networks(network, baseline, networks or {}, stages)
+        if isinstance(self.scalarizer, ConstrainedUtility):
+            self.networks["multipliers"] = self.scalarizer
+            stages = [*stages, rewards.multiplier_stage(self.scalarizer, stages)]
         self._build(stages, layout, seed)
         update_seed = _seeds.derive(seed, "updates")
         self.update = Update(
@@ -121,7 +124,11 @@ class ModularAgent(tf_agent.TFAgent):
             training_data_spec=self._stored_spec(exploring.trajectory_spec),
             train_step_counter=self.counters.updates,
         )
-        self.jit_compile = self._suits_xla() if jit_compile is None else jit_compile
+        is_mirrored = tf.distribute.get_strategy().num_replicas_in_sync > 1
+        require(not (is_mirrored and jit_compile), "XLA cannot span devices: drop jit_compile.")
+        self.jit_compile = (
+            self._suits_xla() and not is_mirrored if jit_compile is None else jit_compile
+        )
         self._compiled = tf.function(
             self.update.__call__, autograph=False, jit_compile=self.jit_compile
         )
@@ -180,15 +187,22 @@ class ModularAgent(tf_agent.TFAgent):
                 weights[:, : shape[1] - 1] if weights.shape.rank else weights,
                 [dimensions(experience.step_type)[0], shape[1] - 1],
             )
-        report = self._compiled(experience, weights, True, True, learn)
+        report = replicas.run_once(
+            lambda *data: self._compiled(*data, True, True, learn), experience, weights
+        )
         faults.raise_if(report.fault)
         return report
 
     def _build(self, stages: Sequence[Stage], layout: ActionLayout, seed: int) -> None:
+        scalarizer = self.scalarizer
         for name, network in self.networks.items():
             is_alias = name == "baseline" and network is self.networks["policy"]
             if isinstance(network, Network) and not is_alias:
-                network.build(self._preprocessing.output_spec, layout, _seeds.derive(seed, name))
+                network.scalarizer = lambda: scalarizer
+                spec, heads = self._preprocessing.output_spec, len(self.reward_names)
+                network.build(spec, layout, _seeds.derive(seed, name), heads)
+        for estimator in distinct_estimators(stages):
+            estimator.build(self.networks, self.reward_names)
         for stage in stages:
             stage.build(self.networks)
         labels = [stage.label for stage in stages]
@@ -201,12 +215,19 @@ class ModularAgent(tf_agent.TFAgent):
         owners = dict.fromkeys(self.update.owners.values())
         companions = {name: self.networks[name] for name in owners if name != "policy"}
         common = time_step_spec, action_spec, self.networks["policy"]
-        return (
-            NetworkPolicy(*common, seed=seed, context=AgentContext(self._preprocessing, {}, False)),
-            (exploring or SamplingPolicy)(
-                *common, seed=seed, context=AgentContext(self._preprocessing, companions, True)
-            ),
+        greedy = NetworkPolicy(
+            *common, seed=seed, context=AgentContext(self._preprocessing, {}, False)
         )
+        context = AgentContext(
+            self._preprocessing, companions, True, self.update.accepts_stale_data
+        )
+        exploring = (exploring or SamplingPolicy)(*common, seed=seed, context=context)
+        require(
+            not self.update.accepts_stale_data or getattr(exploring, "samples_plainly", False),
+            "VTrace needs the log-probability of each action: let collect_policy sample with no "
+            "epsilon, temperature or noise.",
+        )
+        return greedy, exploring
 
     def _stored_spec(self, collected: Trajectory) -> Trajectory | None:
         if self.update.early is None:

@@ -141,6 +141,7 @@ class Stage(tf.Module):
             divergence,
             lambda given: divergence(given, is_local=True),
             self.variables_of(networks, self.sources),
+            lambda given: tf.reduce_sum(given.estimates.weights),
         )
         period = tf.cast(schedules.count(self._period), updates.dtype)
         is_due = self._period == 1 or tf.equal(updates % period, 0)

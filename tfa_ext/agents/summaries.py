@@ -43,12 +43,23 @@ def of_stage(
             extra = term.objective.figures(outputs.about(term.subject), estimates, reference)
             figures |= {f"{name}_{key}" if key in figures else key: x for key, x in extra.items()}
     if "rewards" in groups and stage.estimator:
-        figures["return"] = weighted_mean(tf.reduce_mean(estimates.returns, -1), estimates.weights)
+        returns = estimates.unscaled if outputs.scalarizer else estimates.returns
+        figures |= by_objective("return", returns, estimates.weights, outputs)
         figures["advantage"] = weighted_mean(estimates.advantages, estimates.weights)
     if "gradients" in groups and stage.terms:
         figures["gradient_norm"] = tf.math.divide_no_nan(steps.gradient_norm, steps.steps)
         figures["steps"] = steps.steps
     return {f"{stage.label}/{key}": figure for key, figure in figures.items()}
+
+
+def by_objective(
+    key: str, values: tf.Tensor, weights: tf.Tensor, outputs: Outputs
+) -> dict[str, Any]:
+    """The mean of `values`, [B, T, H]; for vector rewards, one under each objective's name."""
+    if outputs.scalarizer is None:
+        return {key: weighted_mean(tf.reduce_mean(values, -1), weights)}
+    parts = zip(outputs.scalarizer.names, tf.unstack(values, axis=-1))
+    return {f"{key}/{name}": weighted_mean(part, weights) for name, part in parts}
 
 
 def of_policy(

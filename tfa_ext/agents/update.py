@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from tfa_ext import _seeds
 from tfa_ext._errors import require
-from tfa_ext._tensors import Nest, dimensions, run_if, weighted_mean
-from tfa_ext.agents import faults, summaries
+from tfa_ext._tensors import Nest, dimensions, run_if
+from tfa_ext.agents import faults, goals, summaries
 from tfa_ext.agents.counters import Counters
 from tfa_ext.agents.stage import Arguments, Stage
 from tfa_ext.estimators import Estimates, Estimator
@@ -17,6 +17,7 @@ from tfa_ext.estimators.estimator import Transitions
 from tfa_ext.networks import Preprocessing
 from tfa_ext.networks.outputs import Batch, Outputs
 from tfa_ext.networks.steps import Mode
+from tfa_ext.scalarizers import Goal
 
 
 class Report(NamedTuple):
@@ -51,9 +52,8 @@ class Update(tf.Module):
         self.networks, self.stages = dict(networks), list(stages)
         self._preprocessing, self._counters, self._groups = preprocessing, counters, groups
         self.seed = tf.Variable(_seeds.as_pair(seed), trainable=False, name="seed")
-        self._estimators = list(
-            {id(s.estimator): s.estimator for s in stages if s.estimator}.values()
-        )
+        self._estimators = distinct_estimators(stages)
+        self.accepts_stale_data = any(each.accepts_stale_data for each in self._estimators)
         self._lead = self._estimators[0] if self._estimators else Estimator(0.0)
         require(
             len({(e.window, e.burn_in, e.window and e.horizon) for e in self._estimators}) <= 1,
@@ -79,6 +79,11 @@ class Update(tf.Module):
         out only with `measure`. Without `learn`, nothing changes.
         """
         experience = self.annotate(experience)
+        scalarizer = self._preprocessing.scalarizer
+        if scalarizer and scalarizer.draws and self.window:
+            experience = goals.relabelled(
+                experience, scalarizer, _seeds.fold(self._seed_now(), -99)
+            )
         batch, reward = self._batch(experience), self._preprocessing.rewards(experience.reward)
         is_uncounted = self.needs_counting and tf.equal(self._counters.timesteps, 0)
         fault = faults.find(experience, reward, batch.steps, is_uncounted)
@@ -87,6 +92,8 @@ class Update(tf.Module):
         def run() -> Report:
             for estimator in self._estimators if learn else ():
                 estimator.observe(transitions)
+            if scalarizer and learn:
+                goals.observe_returns(scalarizer, batch.steps.goal, transitions)
             report = self._run_stages(batch, transitions, weights, summarize, measure, learn)
             if learn:
                 seen = tf.nest.map_structure(lambda x: x[:, :-1], experience.observation)
@@ -97,8 +104,12 @@ class Update(tf.Module):
         return run_if(tf.equal(fault, 0), run, dimensions(reward)[0])._replace(fault=fault)
 
     def annotate(self, experience: Any) -> Any:
-        """Fills in what `policy_info` lacks: states, from zero at row 0, and early bootstraps."""
-        info = _info(experience)
+        """Fills in what `policy_info` lacks: goals and states, from row 0, and early bootstraps."""
+        info, scalarizer = _info(experience), self._preprocessing.scalarizer
+        if scalarizer:
+            reward = self._preprocessing.rewards(experience.reward)
+            info = goals.completed(info, scalarizer, experience.step_type, reward, self._seed_now())
+            experience = experience._replace(policy_info=info)
         if self.owners and "state" not in info:
             steps, info["state"] = self._batch(experience, states=False).steps, {}
             for name in dict.fromkeys(self.owners.values()):
@@ -120,20 +131,22 @@ class Update(tf.Module):
         return experience
 
     def with_samples(self, experience: Any) -> Any:
-        """Records for each real action the sample that the policy would have had to draw."""
-        if not self.networks["policy"].layout.has_reals or "sample" in _info(experience):
-            return experience
-        batch = self._batch(experience)
-        distribution = Outputs(self.networks, batch, self.seed, Mode()).distribution()
-        sample = distribution.to_sample(batch.steps.action).reals
-        return experience._replace(policy_info={**_info(experience), "sample": sample})
+        """Records what is still missing as if the present policy had drawn the actions."""
+        info, batch = _info(experience), self._batch(experience)
+        outputs = Outputs(self.networks, batch, self.seed, Mode())
+        if self.networks["policy"].layout.has_reals and "sample" not in info:
+            info["sample"] = outputs.distribution().to_sample(batch.steps.action).reals
+        if self.accepts_stale_data and "log_probability" not in info:
+            info["log_probability"] = outputs.log_prob()
+        return experience._replace(policy_info=info or ())
 
     def _batch(self, experience: Any, states: bool = True) -> Batch:
         info, layout = _info(experience), self.networks["policy"].layout
-        steps = self._preprocessing.steps(experience.observation, experience.step_type)
+        goal = Goal(*(info.get(name, ()) for name in Goal._fields))
+        steps = self._preprocessing.steps(experience.observation, experience.step_type, goal)
         state = {name: info["state"][owner] for name, owner in self.owners.items() if states}
         steps = steps._replace(action=layout.pack(experience.action))
-        return Batch(steps, state, info.get("sample", ()))
+        return Batch(steps, state, info.get("sample", ()), info.get("log_probability", ()))
 
     def _seed_now(self) -> tf.Tensor:
         return _seeds.fold(self.seed.read_value(), self._counters.updates.read_value())
@@ -184,8 +197,8 @@ class Update(tf.Module):
                     groups, previous, after.distribution(), weights, layout
                 )
             if "rewards" in groups:
-                reward = tf.reduce_mean(transitions.reward[:, : weights.shape[1]], -1)
-                figures["reward"] = weighted_mean(reward, weights)
+                reward = transitions.reward[:, : weights.shape[1]]
+                figures |= summaries.by_objective("reward", reward, weights, after)
             for stage, arguments, steps in done:
                 after.trained = stage.moved
                 figures |= summaries.of_stage(groups, stage, after, arguments, steps)
@@ -196,6 +209,12 @@ class Update(tf.Module):
         if not measure:
             return report
         return report._replace(loss=tf.add_n(losses), errors=errors[0] if errors else ())
+
+
+def distinct_estimators(stages: Sequence[Stage]) -> list[Estimator]:
+    return list(
+        {id(stage.estimator): stage.estimator for stage in stages if stage.estimator}.values()
+    )
 
 
 def _info(experience: Any) -> dict[str, Nest]:

@@ -44,7 +44,9 @@ def export(flags: argparse.Namespace) -> None:
 
     export_policy(trainer.agent, flags.output)
     count = lite.convert_and_check(trainer.agent.policy, trainer.environment, Path(flags.output))
-    print(f"Wrote {flags.output}, with policy.tflite. Each agrees with the policy on {count} steps.")
+    print(
+        f"Wrote {flags.output}, with policy.tflite. Each agrees with the policy on {count} steps."
+    )
 
 
 def plot(flags: argparse.Namespace) -> None:

@@ -2,9 +2,9 @@
 
 import collections
 import csv
-import os
 import re
 from collections.abc import Sequence
+from os.path import commonpath
 from pathlib import Path
 
 import matplotlib
@@ -27,7 +27,9 @@ def draw(folders: Sequence[str], metric: str, output: str) -> None:
             steps = min((x for x, _ in curves), key=lambda x: x[-1])
             values = np.array([np.interp(steps, *curve) for curve in curves])
             (line,) = axes.plot(steps, np.median(values, 0), marker="o" if len(steps) < 9 else "")
-            axes.fill_between(steps, values.min(0), values.max(0), color=line.get_color(), alpha=0.2)
+            axes.fill_between(
+                steps, values.min(0), values.max(0), color=line.get_color(), alpha=0.2
+            )
             labels.append(_label(runs))
         axes.legend(axes.get_lines(), labels)
         axes.grid(alpha=0.3)
@@ -67,5 +69,5 @@ def _curve(path: Path, metric: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _label(runs: list[Path]) -> str:
-    name = os.path.commonprefix([str(run.absolute()) for run in runs]).rstrip("/_-")
+    name = commonpath([str(run.absolute()) for run in runs]).rstrip("/_-")
     return Path(name).name + (f" ({len(runs)} seeds)" if runs[1:] else "")

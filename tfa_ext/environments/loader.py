@@ -1,7 +1,8 @@
 """Gymnasium tasks as one batched `PyEnvironment`."""
 
+import dataclasses
 import functools
-import importlib
+import importlib.util
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -37,6 +38,7 @@ def load(
     A true end has discount 0 and a time limit discount 1; both keep the final observation. If the
     task gives `info['action_mask']` or has an `action_masks()` method, observations become
     `{'observation': ..., 'action_mask': ...}`. A Dict observation with that entry is left as it is.
+    A task with a `reward_space` pays a vector or a dict. MO-Gymnasium's tasks load by their ids.
 
     Args:
       name: a registered id; `module:Id`, which imports the module first; a function or class that
@@ -77,9 +79,11 @@ class GymnasiumEnvironment(py_environment.PyEnvironment):
     def __init__(self, tasks: Any, batch_size: int) -> None:
         super().__init__()
         self._tasks, self._batch_size = tasks, batch_size
-        observation_space, action_space, reward_shape, mask = tasks.describe()
+        observation_space, action_space, no_reward, mask = tasks.describe()
         self._observation_spec, self._action_spec = _spec(observation_space), _spec(action_space)
-        self._reward_spec = array_spec.ArraySpec(reward_shape, np.float32, "reward")
+        self._reward_spec = tf.nest.map_structure(
+            lambda zero: array_spec.ArraySpec(np.shape(zero), np.float32, "reward"), no_reward
+        )
         self._has_mask = mask is not None
         if self._has_mask:
             mask_spec = tf.nest.map_structure(lambda x: array_spec.ArraySpec(x.shape, bool), mask)
@@ -140,13 +144,21 @@ def _registered(name: str) -> gymnasium.envs.registration.EnvSpec:
         raise InputError(
             f"Cannot load '{name}': {error}. Install it, or run from its folder."
         ) from None
-    versions = [spec for spec in gymnasium.registry.values() if task in (spec.id, spec.name)]
+    if not _versions(task) and importlib.util.find_spec("mo_gymnasium"):
+        importlib.import_module("mo_gymnasium")
+    versions = _versions(task)
     require(
         versions,
         f"Unknown environment '{name}'.{suggestion(task, gymnasium.registry)} "
         "For your own, write module:Id.",
     )
-    return max(versions, key=lambda spec: spec.version or 0)
+    spec = max(versions, key=lambda spec: spec.version or 0)
+    is_vector_reward = str(spec.entry_point).startswith("mo_gymnasium")
+    return dataclasses.replace(spec, disable_env_checker=True) if is_vector_reward else spec
+
+
+def _versions(task: str) -> list[gymnasium.envs.registration.EnvSpec]:
+    return [spec for spec in gymnasium.registry.values() if task in (spec.id, spec.name)]
 
 
 def _spec(space: spaces.Space) -> Nest:

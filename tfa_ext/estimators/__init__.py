@@ -8,6 +8,7 @@ from tfa_ext.estimators.bootstraps import (
     ValueBootstrap,
 )
 from tfa_ext.estimators.estimator import Estimates, Estimator
+from tfa_ext.estimators.off_policy import Retrace, VTrace
 
 __all__ = [
     "Bootstrap",
@@ -15,6 +16,8 @@ __all__ = [
     "Estimator",
     "GreedyBootstrap",
     "RecordedBootstrap",
+    "Retrace",
     "SoftBootstrap",
+    "VTrace",
     "ValueBootstrap",
 ]

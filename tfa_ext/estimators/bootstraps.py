@@ -121,8 +121,16 @@ class SoftBootstrap(RecordedBootstrap):
         distribution = outputs.distribution("policy")
         sample = distribution.sample(outputs.seed)
         cost = outputs.temperature(self._temperature) * distribution.log_prob(sample)
-        return lowest_q(outputs, self._critics, distribution.to_action(sample)) - cost[..., None]
+        q = lowest_q(outputs, self._critics, distribution.to_action(sample))
+        return q - outputs.as_values(cost)
 
 
 def lowest_q(outputs: Outputs, critics: Sequence[str], action: Packed | None) -> tf.Tensor:
-    return functools.reduce(tf.minimum, [outputs.action_value(name, action) for name in critics])
+    """With vector rewards, the whole Q of the critic whose utility is the lowest."""
+
+    def lower(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+        if outputs.scalarizer is None:
+            return tf.minimum(a, b)
+        return tf.where((outputs.utility(a) <= outputs.utility(b))[..., tf.newaxis], a, b)
+
+    return functools.reduce(lower, [outputs.action_value(name, action) for name in critics])

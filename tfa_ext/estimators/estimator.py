@@ -1,8 +1,9 @@
 """Returns, advantages and validity weights for windows of experience."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories.time_step import StepType
 
@@ -13,7 +14,10 @@ from tfa_ext._tensors import weighted_mean
 from tfa_ext.estimators.bootstraps import Bootstrap
 from tfa_ext.networks.outputs import Outputs
 from tfa_ext.networks.preprocessing import RunningMoments
+from tfa_ext.scalarizers import in_order
 from tfa_ext.schedules import Parameter
+
+PerReward = Parameter | Sequence[Parameter] | dict
 
 
 class Transitions(NamedTuple):
@@ -40,6 +44,7 @@ class Estimates(NamedTuple):
     returns: tf.Tensor  # [B, T, H]
     advantages: tf.Tensor  # [B, T]; the returns themselves unless advantages were asked for
     weights: tf.Tensor  # [B, T]: 0 on rows that must not be trained on
+    unscaled: Any = ()  # [B, T, K]: vector returns, in the rewards' own units
 
 
 @configurable
@@ -50,7 +55,7 @@ class Estimator(tf.Module):
     limit bootstraps from the final observation, and a true end does not bootstrap.
 
     Args:
-      discount: gamma.
+      discount: gamma; for vector rewards, one for all objectives or one for each.
       horizon: how many rewards to sum; 1 is one-step TD. None goes to the episode's or window's end.
       bootstrap: b. With None it is zero.
       lambda_: 1 gives n-step or Monte Carlo returns. With `advantage`, lower values give GAE.
@@ -58,7 +63,8 @@ class Estimator(tf.Module):
       gae_lambda: also sum later advantages, each decayed by d_t * gae_lambda. For `horizon=1`,
         this gives GAE while the value target stays one-step.
       normalize_advantages: to mean 0 and deviation 1 over the valid steps of the batch.
-      scale_rewards: divide by the running root mean square of the discounted return.
+      scale_rewards: divide by the running root mean square of the discounted return. For
+        vector rewards each objective has its own, and utilities still see the original units.
       early: evaluate b once, as experience enters the memory, instead of at each update.
       bootstrap_at_end: bootstrap at true ends too.
       trained_steps: for replay. Fixes windows at burn_in + trained_steps + horizon rows, and trains
@@ -66,28 +72,31 @@ class Estimator(tf.Module):
       burn_in: leading steps of each window that only warm up a recurrent state.
     """
 
+    accepts_stale_data = False
+
     def __init__(
         self,
-        discount: Parameter = 0.99,
+        discount: PerReward = 0.99,
         horizon: int | None = None,
         bootstrap: Bootstrap | None = None,
         lambda_: Parameter = 1.0,
         advantage: bool = False,
         gae_lambda: Parameter = 0.0,
         normalize_advantages: bool = False,
-        scale_rewards: bool = False,
+        scale_rewards: bool | Sequence[bool] = False,
         early: bool = False,
         bootstrap_at_end: bool = False,
         trained_steps: int | None = None,
         burn_in: int = 0,
     ) -> None:
         super().__init__()
-        for name, rate in (
-            ("discount", discount),
-            ("lambda_", lambda_),
-            ("gae_lambda", gae_lambda),
-        ):
-            schedules.require_fraction(rate, name)
+        for name, rates in {
+            "discount": discount,
+            "lambda_": lambda_,
+            "gae_lambda": gae_lambda,
+        }.items():
+            for rate in tf.nest.flatten(rates):
+                schedules.require_fraction(rate, name)
         require(horizon is None or horizon >= 1, "horizon counts rewards, so it is at least 1.")
         options = {"advantage": advantage, "early": early, "bootstrap_at_end": bootstrap_at_end}
         for name, is_set in {**options, "lambda_": lambda_ != 1}.items():
@@ -101,7 +110,25 @@ class Estimator(tf.Module):
         self.horizon, self.bootstrap, self.advantage = horizon, bootstrap, advantage
         self.early, self.burn_in = early, burn_in
         self.window = burn_in + trained_steps + horizon if trained_steps and horizon else None
-        self._return_moments = RunningMoments([]) if scale_rewards else None
+        self._is_scaled: Any = scale_rewards
+        self._return_moments: RunningMoments | None = None
+        self._is_vector = False
+
+    def build(self, networks: Mapping[str, Any], names: Sequence[str]) -> None:
+        """Fits it to an agent's networks, and to the names of its rewards."""
+        self._is_vector = len(names) > 1
+        if tf.nest.is_nested(self._discount):
+            self._discount = tuple(in_order(self._discount, names, "discount"))
+        if tf.nest.is_nested(self._is_scaled):
+            self._is_scaled = np.array(in_order(self._is_scaled, names, "scale_rewards"))
+        if np.any(self._is_scaled):
+            has_q = any("action_value" in network.gives for network in networks.values())
+            require(
+                not (self._is_vector and has_q),
+                "scale_rewards would change which action a vector Q prefers: "
+                "scale the objectives with Preprocessing.reward instead.",
+            )
+            self._return_moments = RunningMoments([len(names)])
 
     def weights(self, transitions: Transitions) -> tf.Tensor:
         """[B, L]: 1 on the steps to train on, among the L leading ones that get estimates."""
@@ -116,12 +143,18 @@ class Estimator(tf.Module):
         if self._return_moments is None:
             return
         valid = tf.cast(transitions.is_valid, tf.float32)
-        reward = tf.reduce_mean(transitions.reward, -1) * valid
-        discount = schedules.value(self._discount) * transitions.discount * valid
+        reward = transitions.reward * valid[..., tf.newaxis]
+        discount = self._gamma() * (transitions.discount * valid)[..., tf.newaxis]
+        mean_reward, mean_discount = (
+            tf.reduce_sum(x, [0, 1]) / tf.maximum(tf.reduce_sum(valid), 1.0)
+            for x in (reward, discount)
+        )
         # Beyond the window, an average step stands in, so the scale does not depend on its length.
-        tail = weighted_mean(reward, valid) / tf.maximum(1 - weighted_mean(discount, valid), 1e-3)
+        tail = mean_reward / tf.maximum(1 - mean_discount, 1e-3) * tf.ones_like(reward[:, 0])
         rough = returns.discounted_return(reward, discount, tail, axis=1)
-        self._return_moments.update(tf.reshape(rough, [-1]), tf.reshape(valid, [-1]))
+        self._return_moments.update(
+            tf.reshape(rough, [-1, rough.shape[-1]]), tf.reshape(valid, [-1])
+        )
 
     def __call__(
         self, transitions: Transitions, rows: Callable[[int, int | None], Outputs]
@@ -136,21 +169,41 @@ class Estimator(tf.Module):
         valid = tf.cast(transitions.is_valid, tf.float32)
         own = transitions.discount
         own = tf.where(transitions.is_end & (own == 0), 1.0, own) if self._bootstrap_at_end else own
-        discount = (schedules.value(self._discount) * own * valid)[..., tf.newaxis]
+        discount = self._gamma() * (own * valid)[..., tf.newaxis]
         onward = tf.where(transitions.is_end[..., tf.newaxis], 0.0, discount)
         # An episode's last reward takes the bootstrap into itself, and nothing follows it.
-        reward = self._scaled(transitions.reward) * valid[..., tf.newaxis]
+        reward = transitions.reward / self._scale() * valid[..., tf.newaxis]
         reward += tf.math.multiply_no_nan(next_value, discount - onward)
-        targets = self._returns(reward, onward, next_value)
-        advantages = targets - baseline
-        if self._gae_lambda != 0:
-            decay = onward * schedules.value(self._gae_lambda)
-            advantages = returns.discounted_return(advantages, decay, None, axis=1)
+        targets, advantages = self._targets(reward, onward, next_value, baseline, rows)
+        if self._is_vector:
+            outputs, scale = rows(0, -1), self._scale()
+            start = (baseline + tf.zeros_like(advantages)) * scale
+            gain = outputs.utility(start + advantages * scale) - outputs.utility(start)
+            advantages = gain / outputs.average(scale * tf.ones_like(advantages))
+        else:
+            advantages = tf.reduce_mean(advantages, -1)
         weights = self.weights(transitions)
-        length = weights.shape[1]
-        targets, advantages = targets[:, :length], tf.reduce_mean(advantages[:, :length], -1)
+        targets, advantages = targets[:, : weights.shape[1]], advantages[:, : weights.shape[1]]
         advantages = _standardized(advantages, weights) if self._normalize else advantages
-        return Estimates(tf.stop_gradient(targets), tf.stop_gradient(advantages), weights)
+        unscaled = targets * self._scale() if self._is_vector else ()
+        return tf.nest.map_structure(
+            tf.stop_gradient, Estimates(targets, advantages, weights, unscaled)
+        )
+
+    def _targets(
+        self,
+        reward: Any,
+        discount: Any,
+        next_value: Any,
+        baseline: Any,
+        rows: Callable[..., Outputs],
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns and advantages, [B, T, H]. `discount` is 0 wherever a return must stop."""
+        targets = self._returns(reward, discount, next_value)
+        if self._gae_lambda == 0:
+            return targets, targets - baseline
+        decay = discount * schedules.value(self._gae_lambda)
+        return targets, returns.discounted_return(targets - baseline, decay, None, axis=1)
 
     def _values(self, transitions: Transitions, rows: Callable[..., Outputs]) -> tuple[Any, Any]:
         """b(s_{t+1}), and what the advantage subtracts at t."""
@@ -175,11 +228,16 @@ class Estimator(tf.Module):
         value = tf.roll(next_value, 1, axis=1)
         return returns.n_step_return(reward, value, last, discount, self.horizon, axis=1)
 
-    def _scaled(self, reward: tf.Tensor) -> tf.Tensor:
+    def _gamma(self) -> Any:
+        if tf.nest.is_nested(self._discount):
+            return tf.stack([schedules.value(each) for each in self._discount])
+        return schedules.value(self._discount)
+
+    def _scale(self) -> Any:
         if self._return_moments is None:
-            return reward
+            return 1.0
         square = self._return_moments.variance + tf.square(self._return_moments.mean)
-        return reward * tf.math.rsqrt(square + 1e-8)
+        return tf.where(self._is_scaled, tf.sqrt(square + 1e-8), 1.0)
 
 
 def _standardized(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,7 @@
 """What every network of an agent has in common."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import tensorflow as tf
@@ -14,6 +15,7 @@ from tfa_ext.networks import dropout, encoding
 from tfa_ext.networks.external import ExternalTrunk
 from tfa_ext.networks.steps import Mode, Steps
 from tfa_ext.networks.trunks import BaseTrunk, Trunk, initializer, merge_outer
+from tfa_ext.scalarizers import Goal, Scalarizer
 from tfa_ext.schedules import Schedule
 
 _Self = TypeVar("_Self", bound="Network")
@@ -47,6 +49,8 @@ class Network(tf.Module):
         trunk = Trunk() if trunk is None else trunk
         self.trunk: BaseTrunk = trunk if isinstance(trunk, BaseTrunk) else ExternalTrunk(trunk)
         self.is_built = False
+        # Behind a function, so that the scalarizer's variables are not among this network's.
+        self.scalarizer: Callable[[], Scalarizer | None] = lambda: None
 
     @property
     def state_spec(self) -> Nest:
@@ -93,10 +97,15 @@ class Network(tf.Module):
             action = steps.action
         with dropout.driven(self.dropout_layers, noise, rate):
             features, after = self.trunk(steps, state, mode, action)
-        prediction = self._head(features, merge_outer(steps.mask, steps))
+        prediction = self._head(features, *merge_outer((steps.mask, steps.goal), steps))
         if steps.is_first.shape.rank == 2:
             prediction = reshape_outer(prediction, 1, dimensions(steps.is_first))
         return prediction, after
+
+    def utility(self, values: tf.Tensor, goal: Goal) -> tf.Tensor:
+        """Reduces the last axis, that of the value heads."""
+        scalarizer = self.scalarizer()
+        return scalarizer(values, goal) if scalarizer else tf.reduce_mean(values, -1)
 
     def copy(self: _Self) -> _Self:
         """An unbuilt network of the same design, such as a target network."""
@@ -112,14 +121,23 @@ class Network(tf.Module):
     def _build_head(self) -> None:
         raise NotImplementedError
 
-    def _head(self, features: Any, mask: Any) -> Prediction:
-        """Maps the trunk's output for N steps, and their mask, to a prediction."""
+    def _head(self, features: Any, mask: Any, goal: Goal) -> Prediction:
+        """Maps the trunk's output for N steps, with their mask and goal, to a prediction."""
         raise NotImplementedError
 
     def _linear(self, size: int, purpose: str, gain: float = 1.0) -> tf.keras.layers.Layer:
         seed = _seeds.derive(self._seed, purpose)
         start = initializer(self.trunk.orthogonal, gain, seed)
         return _Linear(size, kernel_initializer=start, name=purpose)
+
+    def _value_heads(self, size: int, purpose: str) -> tf.keras.layers.Layer:
+        """`size` outputs for each head. All start alike, as the head for a scalar reward would."""
+        start = initializer(self.trunk.orthogonal, 1.0, _seeds.derive(self._seed, purpose))
+
+        def repeated(shape: Any, dtype: Any = None) -> tf.Tensor:
+            return tf.tile(start([shape[0], size], dtype), [1, self.heads])
+
+        return _Linear(size * self.heads, kernel_initializer=repeated, name=purpose)
 
 
 class _Linear(tf.keras.layers.Dense):

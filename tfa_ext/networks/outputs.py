@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfa_ext import _seeds
 from tfa_ext._errors import require, suggestion
-from tfa_ext._tensors import Nest
+from tfa_ext._tensors import Nest, dimensions
 from tfa_ext.distributions import ActionDistribution, Packed
 from tfa_ext.distributions.families import pick
 from tfa_ext.networks import dropout
@@ -22,6 +22,7 @@ _PROVIDERS = {
     "value": "a StateValueNetwork or QTableNetwork",
     "action_value": "an ActionValueNetwork or QTableNetwork",
     "temperature": "a Temperature",
+    "multipliers": "a ConstrainedUtility",
 }
 
 
@@ -31,6 +32,7 @@ class Batch(NamedTuple):
     steps: Steps
     state: Mapping[str, Nest]  # By network name, before each step.
     sample: Any = ()  # The real action before squashing or clipping, if it was recorded.
+    log_probability: Any = ()  # Under the policy that acted, if it was recorded.
 
     def during(self, start: int | None, stop: int | None) -> "Batch":
         return tf.nest.map_structure(lambda x: x[:, start:stop], self)
@@ -96,6 +98,27 @@ class Outputs:
         if hasattr(self.network(name), "members"):
             return Packed(per_head(prediction.table, self.batch.steps.mask).mode())
         return prediction.distribution.to_action(prediction.distribution.mode())
+
+    @property
+    def scalarizer(self) -> Any:
+        return self._networks["policy"].scalarizer()
+
+    def utility(self, values: tf.Tensor) -> tf.Tensor:
+        """[B, T]: what `values`, still to come at each step, are worth."""
+        return self._networks["policy"].utility(values, self.batch.steps.goal)
+
+    def average(self, errors: tf.Tensor) -> tf.Tensor:
+        """[B, T]: the mean over value heads, in which objectives count by their fixed weights."""
+        if self.scalarizer is None:
+            return tf.reduce_mean(errors, -1)
+        return tf.reduce_sum(errors * self.scalarizer.shares(), -1)
+
+    def as_values(self, bonus: tf.Tensor) -> tf.Tensor:
+        """[B, T, 1]: what to add to every head so that a linear utility rises by `bonus`."""
+        if self.scalarizer is not None and self.scalarizer.is_linear:
+            unit = self.utility(tf.ones([*dimensions(bonus), len(self.scalarizer.names)]))
+            bonus = tf.where(tf.abs(unit) > 1e-3, bonus / unit, 0.0)
+        return bonus[..., tf.newaxis]
 
     def temperature(self, name: str) -> tf.Tensor:
         return tf.exp(self.network(name).log_value)

@@ -11,6 +11,7 @@ from tfa_ext._tensors import dimensions
 from tfa_ext.distributions import ActionDistribution, Beta, Categorical, Gaussian, SquashedGaussian
 from tfa_ext.networks import encoding
 from tfa_ext.networks.base import Network, Prediction
+from tfa_ext.scalarizers import Goal
 
 _LOG_STD_RANGE = (-20.0, 2.0)
 
@@ -63,9 +64,9 @@ class PolicyNetwork(Network):
             else:
                 self._log_std = tf.Variable(tf.zeros([reals]), name="log_std")
         if "value" in self.gives:
-            self._value = self._linear(self.heads, "value")
+            self._value = self._value_heads(1, "value")
 
-    def _head(self, features: Any, mask: Any) -> Prediction:
+    def _head(self, features: Any, mask: Any, goal: Goal) -> Prediction:
         if not tf.is_tensor(features):
             return Prediction(self._from_stock_actor(features, mask))
         choices = self._choices(features, mask) if self.layout.has_choices else ()

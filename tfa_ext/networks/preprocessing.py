@@ -14,8 +14,10 @@ from tfa_ext.distributions import ActionLayout, find_splitter
 from tfa_ext.distributions.masks import Splitter
 from tfa_ext.networks import encoding
 from tfa_ext.networks.steps import Steps
+from tfa_ext.scalarizers import Goal, Scalarizer
 
 _CLIP = 10.0
+_NO_GOAL = Goal()
 
 
 class RunningMoments(tf.Module):
@@ -50,7 +52,7 @@ class Preprocessing(tf.Module):
 
     Args:
       observation: maps a batch of observations, [N, ...] without the mask, with TensorFlow ops.
-      reward: maps rewards entry by entry, with TensorFlow ops.
+      reward: maps rewards, with TensorFlow ops. Vector rewards have their objectives last.
       normalize: subtract a running mean, divide by a running deviation and clip to [-10, 10].
         Masks, categories, bits and images are left alone. The statistics move after each update,
         so an update sees its data as the collecting policy did.
@@ -67,9 +69,14 @@ class Preprocessing(tf.Module):
         self.is_built = False
 
     def build(
-        self, observation_spec: Nest, layout: ActionLayout, splitter: Splitter | None
+        self,
+        time_step_spec: Any,
+        layout: ActionLayout,
+        splitter: Splitter | None,
+        scalarizer: Scalarizer | None = None,
     ) -> None:
         """Works out `output_spec`, the spec of what networks get."""
+        observation_spec, self.scalarizer = time_step_spec.observation, scalarizer
         require(not self.is_built, "This Preprocessing is in use: give each agent its own.")
         self.splitter, self._layout = find_splitter(observation_spec, splitter), layout
         example = tensor_spec.zero_spec_nest(observation_spec, outer_dims=[2])
@@ -86,17 +93,26 @@ class Preprocessing(tf.Module):
                 self._moments[str(i)] = RunningMoments(spec.shape)
                 specs[i] = tf.TensorSpec(spec.shape, tf.float32)
         self.output_spec = tf.nest.pack_sequence_as(mapped, specs)
+        if scalarizer:
+            blank = tensor_spec.zero_spec_nest(scalarizer.goal_spec())
+            extra = map(tf.TensorSpec.from_tensor, scalarizer.features(blank))
+            self.output_spec = _beside(self.output_spec, list(extra))
         self.is_built = True
 
-    def steps(self, observation: Nest, step_type: tf.Tensor) -> Steps:
+    def steps(self, observation: Nest, step_type: tf.Tensor, goal: Goal = _NO_GOAL) -> Steps:
         """Turns raw observations with outer shape [B] or [B, T] into network input."""
         mapped, mask = self._split_and_map(observation, dimensions(step_type))
         leaves = tf.nest.flatten(mapped)
         for i, moments in self._moments.items():
             leaves[int(i)] = moments.normalize(tf.cast(leaves[int(i)], tf.float32))
-        return Steps(tf.nest.pack_sequence_as(mapped, leaves), mask, tf.equal(step_type, FIRST))
+        seen = tf.nest.pack_sequence_as(mapped, leaves)
+        seen = _beside(seen, self.scalarizer.features(goal)) if self.scalarizer else seen
+        return Steps(seen, mask, tf.equal(step_type, FIRST), goal=goal)
 
-    def rewards(self, reward: tf.Tensor) -> tf.Tensor:
+    def rewards(self, reward: Nest) -> tf.Tensor:
+        """A dict of rewards becomes a vector, in the order of its sorted names."""
+        if tf.nest.is_nested(reward):
+            reward = tf.stack([tf.cast(part, tf.float32) for part in tf.nest.flatten(reward)], -1)
         return tf.cast(self._reward(reward) if self._reward else reward, tf.float32)
 
     def update(self, observation: Nest, weights: tf.Tensor) -> None:
@@ -115,3 +131,7 @@ class Preprocessing(tf.Module):
             mapped = self._observation(reshape_outer(observation, len(outer), [-1]))
             observation = reshape_outer(mapped, 1, outer)
         return observation, self._layout.pack_mask(mask, outer)
+
+
+def _beside(observation: Nest, extra: list[Any]) -> Nest:
+    return (observation, *extra) if extra else observation

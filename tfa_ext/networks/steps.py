@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfa_ext._tensors import Nest, dimensions, reshape_outer, zero_rows
 from tfa_ext.distributions import Packed
+from tfa_ext.scalarizers import Goal
 
 
 class Steps(NamedTuple):
@@ -16,6 +17,7 @@ class Steps(NamedTuple):
     mask: Any  # bool [..., C, n], or ()
     is_first: tf.Tensor
     action: Packed = Packed()  # the action taken; known only when training
+    goal: Goal = Goal()  # for vector rewards
 
 
 class Mode(NamedTuple):

@@ -9,9 +9,11 @@ from tf_agents.networks import q_network, q_rnn_network
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext.distributions import ActionDistribution, Categorical
+from tfa_ext.distributions.families import pick
 from tfa_ext.networks.base import Network, Prediction
 from tfa_ext.networks.external import ExternalTrunk
 from tfa_ext.networks.trunks import Trunk
+from tfa_ext.scalarizers import Goal
 
 
 @configurable
@@ -24,11 +26,14 @@ class StateValueNetwork(Network):
         super().__init__(trunk)
 
     def _build_head(self) -> None:
-        self._value = self._linear(self.heads, "value")
+        self._value = self._value_heads(1, "value")
 
-    def _head(self, features: tf.Tensor, mask: Any) -> Prediction:
-        if isinstance(self.trunk, ExternalTrunk) and features.shape[1:].num_elements() == 1:
-            return Prediction(value=tf.reshape(features, [-1, 1]))
+    def _head(self, features: tf.Tensor, mask: Any, goal: Goal) -> Prediction:
+        if (
+            isinstance(self.trunk, ExternalTrunk)
+            and features.shape[1:].num_elements() == self.heads
+        ):
+            return Prediction(value=tf.reshape(features, [-1, self.heads]))
         return Prediction(value=self._value(features))
 
 
@@ -73,11 +78,11 @@ class QTableNetwork(Network):
     def _build_head(self) -> None:
         self.layout.require_discrete("A Q table", "use ppo, sac, td3 or ddpg")
         if not self._trunk_gives_q:
-            self._q = self._linear(self.heads * self.layout.in_range.size, "q")
+            self._q = self._value_heads(self.layout.in_range.size, "q")
         if self._dueling:
-            self._value = self._linear(self.heads, "value")
+            self._value = self._value_heads(1, "value")
 
-    def _head(self, features: tf.Tensor, mask: Any) -> Prediction:
+    def _head(self, features: tf.Tensor, mask: Any, goal: Goal) -> Prediction:
         in_range = self.layout.in_range
         q = features if self._trunk_gives_q else self._q(features)
         require(
@@ -89,10 +94,17 @@ class QTableNetwork(Network):
             shares = (in_range / in_range.sum(-1, keepdims=True)).astype("float32")
             table -= tf.reduce_sum(table * shares, -1, keepdims=True)
             table += tf.reshape(self._value(features), [-1, self.heads, 1, 1])
-        scores = tf.reduce_mean(table, 1) if self.heads > 1 else tf.squeeze(table, 1)
-        best = tf.reduce_max(per_head(table, mask).logits, -1)
-        distribution = ActionDistribution(Categorical.masked(scores, mask))
-        return Prediction(distribution, tf.reduce_mean(best, -1), table)
+        if self.heads == 1:
+            choices = Categorical.masked(tf.squeeze(table, 1), mask)
+        else:
+            choices = Categorical.masked(
+                self.utility(tf.transpose(table, [0, 2, 3, 1]), goal), mask
+            )
+        if self.scalarizer():
+            best = pick(table, choices.mode()[:, tf.newaxis])
+        else:
+            best = tf.reduce_max(per_head(table, mask).logits, -1)
+        return Prediction(ActionDistribution(choices), tf.reduce_mean(best, -1), table)
 
 
 def per_head(table: tf.Tensor, mask: Any) -> Categorical:

@@ -39,7 +39,7 @@ class DeterministicPolicyGradient(Objective):
 
     def _q(self, outputs: Outputs, action: tf.Tensor) -> tf.Tensor:
         def q(reals: tf.Tensor) -> tf.Tensor:
-            return tf.reduce_mean(lowest_q(outputs, self.critics, Packed(reals=reals)), -1)
+            return outputs.utility(lowest_q(outputs, self.critics, Packed(reals=reals)))
 
         if not set(self.critics) & set(outputs.trained):
             return q(action)

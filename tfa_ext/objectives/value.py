@@ -29,16 +29,16 @@ class Regression(Objective):
     def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
         error = self.prediction(outputs) - estimates.returns
         if self._huber is None:
-            return tf.reduce_mean(tf.square(error), -1) / 2
+            return outputs.average(tf.square(error)) / 2
         near = tf.minimum(tf.abs(error), self._huber)
-        return tf.reduce_mean(near * (tf.abs(error) - near / 2), -1)
+        return outputs.average(near * (tf.abs(error) - near / 2))
 
     def errors(self, outputs: Outputs, estimates: Estimates) -> tf.Tensor:
-        return tf.reduce_mean(tf.abs(self.prediction(outputs) - estimates.returns), -1)
+        return outputs.average(tf.abs(self.prediction(outputs) - estimates.returns))
 
     def figures(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> dict[str, Any]:
         def variance(values: tf.Tensor) -> tf.Tensor:
-            values = tf.reduce_mean(values, -1)
+            values = outputs.average(values)
             centered = values - weighted_mean(values, estimates.weights)
             return weighted_mean(tf.square(centered), estimates.weights)
 

@@ -27,17 +27,19 @@ class FlatAdam(tf.Module):
         gradients, variables = map(list, zip(*pairs))
         count = tf.cast(self._count.assign_add(1), tf.float32)
         self._step.assign(tf.zeros(self._step.shape), read_value=False)
-        tf.raw_ops.ResourceApplyAdam(
-            var=self._step.handle,
-            m=self._mean.handle,
-            v=self._square.handle,
-            beta1_power=0.9**count,
-            beta2_power=0.999**count,
-            lr=learning_rate,
-            beta1=0.9,
-            beta2=0.999,
-            epsilon=1e-5,
-            grad=flatten(gradients),
-        )
+        state = self._step, self._mean, self._square
+        for step, mean, square in zip(*(getattr(x, "values", [x]) for x in state)):  # Each mirror.
+            tf.raw_ops.ResourceApplyAdam(
+                var=step.handle,
+                m=mean.handle,
+                v=square.handle,
+                beta1_power=0.9**count,
+                beta2_power=0.999**count,
+                lr=learning_rate,
+                beta1=0.9,
+                beta2=0.999,
+                epsilon=1e-5,
+                grad=flatten(gradients),
+            )
         for variable, step in zip(variables, unflatten(self._step, variables)):
             variable.assign_add(step, read_value=False)

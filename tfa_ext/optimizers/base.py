@@ -26,6 +26,8 @@ class Problem:
       kl_fn: maps arguments to the mean KL divergence from where the update began.
       curvature_fn: maps arguments to a scalar whose Hessian is the Fisher matrix here.
       sources: a variable to copy from for each of `variables`.
+      mass_fn: maps arguments to how much they count in the loss, which is a mean. Across replicas,
+        each takes the gradient of its share of the rows, and this weighs the shares.
     """
 
     variables: Sequence[tf.Variable]
@@ -35,6 +37,7 @@ class Problem:
     kl_fn: Callable[[Nest], tf.Tensor] | None = None
     curvature_fn: Callable[[Nest], tf.Tensor] | None = None
     sources: Sequence[tf.Variable] | None = None
+    mass_fn: Callable[[Nest], tf.Tensor] | None = None
 
     def offers(self) -> frozenset[str]:
         parts = {"loss": self.loss_fn, "kl": self.kl_fn, "sources": self.sources}
@@ -49,7 +52,20 @@ class Problem:
         return self.kl_fn(self.arguments)
 
     def gradients(self) -> Vector:
-        return self._gradient_of(self.loss)
+        strategy, mass_fn = tf.distribute.get_strategy(), self.mass_fn
+        if not (mass_fn and tf.distribute.in_cross_replica_context()):
+            return self._gradient_of(self.loss)
+
+        def of_share() -> Vector:
+            replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+            rows = tf.range(self.size)[
+                tf.get_static_value(replica) :: strategy.num_replicas_in_sync
+            ]
+            part = self.subset(rows).reseeded(replica)
+            share = tf.math.divide_no_nan(mass_fn(part.arguments), mass_fn(self.arguments))
+            return part._gradient_of(lambda: share * part.loss())
+
+        return [strategy.reduce("sum", each, None) for each in strategy.run(of_share)]
 
     def fisher_product(self, vector: Vector) -> Vector:
         curvature = self.curvature_fn or self.kl_fn

@@ -54,7 +54,7 @@ class Gradient(Optimizer):
             return
 
         def trace() -> None:
-            self._keras.apply_gradients([(tf.zeros(v.shape), v) for v in variables])
+            self._apply_keras([tf.zeros(variable.shape) for variable in variables], variables)
 
         if isinstance(self._learning_rate, float):
             self._keras.learning_rate = self._learning_rate
@@ -77,11 +77,24 @@ class Gradient(Optimizer):
                 return self._adam.apply(zip(gradients, problem.variables), rate)
             if callable(self._learning_rate):
                 self._keras.learning_rate.assign(rate)
-            self._keras.apply_gradients(zip(gradients, problem.variables))
+            self._apply_keras(gradients, problem.variables)
 
         is_finite = tf.math.is_finite(norm)
         tf.cond(is_finite, apply, lambda: None)
         return one_step(is_finite, norm)
+
+    def _apply_keras(
+        self, gradients: Sequence[tf.Tensor], variables: Sequence[tf.Variable]
+    ) -> None:
+        def apply() -> None:  # The gradients are already summed over any replicas.
+            self._keras.apply_gradients(
+                zip(gradients, variables), experimental_aggregate_gradients=False
+            )
+
+        if tf.distribute.in_cross_replica_context():
+            tf.distribute.get_strategy().run(apply)
+        else:
+            apply()
 
 
 @configurable

@@ -12,14 +12,24 @@ from tf_agents.trajectories.time_step import TimeStep
 
 from tfa_ext import _seeds
 from tfa_ext._errors import require
-from tfa_ext._names import LAST
-from tfa_ext._tensors import Nest, check, dimensions, reshape_outer, unwrapped
+from tfa_ext._names import FIRST, LAST
+from tfa_ext._tensors import (
+    Nest,
+    check,
+    dimensions,
+    reshape_outer,
+    unwrapped,
+    where_rows,
+    zero_rows,
+)
 from tfa_ext.distributions import ActionDistribution, ActionLayout, Packed, masks
 from tfa_ext.networks import Network, Preprocessing, QTableNetwork
 from tfa_ext.networks.steps import Steps
+from tfa_ext.scalarizers import Goal
 
 POLICY = "policy"
 EXPLORATION = "exploration"
+PREFERENCE, ACCRUED = Goal._fields
 NOT_FINITE = (
     "The policy's output is not finite: check the observations, or lower the learning rate."
 )
@@ -32,14 +42,21 @@ class AgentContext(tf.Module):
       preprocessing: already built.
       companions: other networks with state, stepped along so that it can be recorded.
       records: whether to put into `policy_info` what training needs: `sample`, the real action
-        before squashing or clipping, and `state`, each network's state before the step.
+        before squashing or clipping; `state`, each network's state before the step; and for vector
+        rewards, the `preference` and the rewards `accrued`. Such a policy draws its preferences.
+      records_log_probability: whether to add `log_probability`.
     """
 
     def __init__(
-        self, preprocessing: Preprocessing, companions: Mapping[str, Network], records: bool
+        self,
+        preprocessing: Preprocessing,
+        companions: Mapping[str, Network],
+        records: bool,
+        records_log_probability: bool = False,
     ) -> None:
         super().__init__()
         self.preprocessing, self.companions, self.records = preprocessing, dict(companions), records
+        self.records_log_probability = records_log_probability
 
 
 class Choice(NamedTuple):
@@ -54,6 +71,9 @@ class NetworkPolicy(tf_policy.TFPolicy):
 
     A subclass overrides `_choose`, and `_describe` for `distribution()`. Actions are always within
     their bounds. A non-finite network output, or a mask that allows nothing, is an error.
+
+    With vector rewards, the state's `preference` entry is the trade-off to follow. Zeros, as in
+    the initial state, stand for equal shares.
     """
 
     def __init__(
@@ -70,18 +90,21 @@ class NetworkPolicy(tf_policy.TFPolicy):
         if context is None:
             context = AgentContext(Preprocessing(None, None, False), {}, records=False)
             splitter = observation_and_action_constraint_splitter
-            context.preprocessing.build(time_step_spec.observation, layout, splitter)
+            context.preprocessing.build(time_step_spec, layout, splitter)
         if not network.is_built:
             network.build(context.preprocessing.output_spec, layout, _seeds.derive(seed, POLICY))
         self._network, self._context, self._layout = network, context, layout
         stateful = {POLICY: network, **context.companions}
         state_spec = {name: net.state_spec for name, net in stateful.items() if net.state_spec}
         recorded = {"sample": layout.has_reals and tf.TensorSpec(layout.low.shape)}
-        recorded = {**recorded, "state": state_spec} if context.records else {}
+        scalarizer = context.preprocessing.scalarizer
+        goal = (scalarizer.goal_spec() if scalarizer else Goal())._asdict()
+        recorded["log_probability"] = context.records_log_probability and tf.TensorSpec([])
+        recorded = {**recorded, **goal, "state": state_spec} if context.records else {}
         super().__init__(
             time_step_spec,
             action_spec,
-            _present({**state_spec, EXPLORATION: self._exploration_spec()}),
+            _present({**state_spec, **goal, EXPLORATION: self._exploration_spec()}),
             _present({**recorded, **self._report_spec()}),
             clip=False,
             automatic_state_reset=False,
@@ -125,8 +148,9 @@ class NetworkPolicy(tf_policy.TFPolicy):
             tf.convert_to_tensor(time_step.step_type).shape.rank == 1,
             "distribution() takes a batch of time steps, with outer shape [B].",
         )
-        steps, state = self._read(time_step, policy_state)
-        choice = self._choose(steps, state, self._seed(None))
+        seed = self._seed(None)
+        steps, state = self._read(time_step, policy_state, seed)
+        choice = self._choose(steps, state, seed)
         step = self._finish(steps, state, choice)
         return step._replace(action=self._describe(steps, state, choice))
 
@@ -134,8 +158,9 @@ class NetworkPolicy(tf_policy.TFPolicy):
         self, time_step: TimeStep, policy_state: Nest, seed: Any, forced: Nest = None
     ) -> PolicyStep:
         """Acts on a batch, [B]. With `forced`, takes and records that action instead."""
-        steps, state = self._read(time_step, policy_state)
-        choice = self._choose(steps, state, self._seed(seed))
+        seed = self._seed(seed)
+        steps, state = self._read(time_step, policy_state, seed)
+        choice = self._choose(steps, state, seed)
         outputs = tf.add_n([tf.reduce_sum(x) for x in tf.nest.flatten(choice.distribution)])
         check(tf.math.is_finite(outputs), NOT_FINITE)
         if forced is not None:
@@ -144,17 +169,35 @@ class NetworkPolicy(tf_policy.TFPolicy):
             )
         return self._finish(steps, state, choice)
 
-    def _read(self, time_step: TimeStep, policy_state: Nest) -> tuple[Steps, dict[str, Nest]]:
+    def _read(self, time_step: TimeStep, policy_state: Nest, seed: Any) -> tuple[Steps, dict]:
         observation, step_type = _tensors((time_step.observation, time_step.step_type))
-        steps = self._context.preprocessing.steps(observation, step_type)
+        state = policy_state or self.get_initial_state(dimensions(step_type)[0])
+        state = dict(_tensors(unwrapped(state)))
+        goal = self._goal(time_step, state.pop(PREFERENCE, ()), state.pop(ACCRUED, ()), seed)
+        steps = self._context.preprocessing.steps(observation, step_type, goal)
         if self._context.preprocessing.splitter and tf.is_tensor(steps.mask):
             masks.check_choice(steps.mask, tf.equal(step_type, LAST))
-        state = policy_state or self.get_initial_state(dimensions(step_type)[0])
-        return steps, dict(_tensors(unwrapped(state)))
+        return steps, state
+
+    def _goal(self, time_step: TimeStep, preference: Any, accrued: Any, seed: Any) -> Goal:
+        preprocessing, is_first = self._context.preprocessing, tf.equal(time_step.step_type, FIRST)
+        scalarizer: Any = preprocessing.scalarizer
+        if tf.is_tensor(accrued):
+            accrued = zero_rows(
+                is_first, accrued + preprocessing.rewards(_tensors(time_step.reward))
+            )
+        if tf.is_tensor(preference):
+            is_unset, fresh = tf.reduce_all(tf.equal(preference, 0), -1), scalarizer.shares()
+            if self._context.records:
+                is_unset |= is_first
+                fresh = scalarizer.draw(dimensions(is_first), _seeds.fold(seed, -3))
+            preference = where_rows(is_unset, fresh, preference)
+        return Goal(preference, accrued)
 
     def _finish(self, steps: Steps, state: dict[str, Nest], choice: Choice) -> PolicyStep:
         action = self._layout.unpack(choice.distribution.to_action(choice.sample))
-        after = dict(choice.state)
+        goal = steps.goal._asdict()
+        after = {**choice.state, **goal}
         before = {name: entry for name, entry in state.items() if name != EXPLORATION}
         if before:
             steps = steps._replace(action=self._layout.pack(action))
@@ -162,7 +205,13 @@ class NetworkPolicy(tf_policy.TFPolicy):
                 after[name] = network(steps, state[name])[1]
             for name, network in {POLICY: self._network, **self._context.companions}.items():
                 after[name] = network.trunk.remember(after[name], steps.action)
-        info = {"sample": choice.sample.reals, "state": before} if self._context.records else {}
+        info = (
+            {"sample": choice.sample.reals, "state": before, **goal}
+            if self._context.records
+            else {}
+        )
+        if self._context.records_log_probability:
+            info["log_probability"] = choice.distribution.log_prob(choice.sample)
         return PolicyStep(action, _present(after), _present({**info, **choice.info}))
 
 

@@ -11,8 +11,16 @@ from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext._tensors import Nest, dimensions
 from tfa_ext.distributions import ActionDistribution, Categorical, Packed
+from tfa_ext.distributions.families import pick
 from tfa_ext.networks.steps import Steps
-from tfa_ext.policies.base import POLICY, AgentContext, Choice, NetworkPolicy, as_q_network
+from tfa_ext.policies.base import (
+    EXPLORATION,
+    POLICY,
+    AgentContext,
+    Choice,
+    NetworkPolicy,
+    as_q_network,
+)
 from tfa_ext.schedules import Parameter
 
 PerAction = Parameter | dict | list | tuple
@@ -22,14 +30,16 @@ PerAction = Parameter | dict | list | tuple
 class SamplingPolicy(NetworkPolicy):
     """Samples from a network's distribution, which for a Q network is the softmax of Q.
 
-    The first three options take one value, or a nest with a value for each action. None of the
-    four changes the log-probabilities that training uses.
+    The first three options take one value, or a nest with a value for each action. No option
+    changes the log-probabilities that training uses.
 
     Args:
       temperature: divides logits and multiplies deviations; 0 is greedy.
       epsilon: the chance that each discrete component is replaced by a uniform allowed value.
       action_noise: the deviation of noise added to floats, in units of half their range.
       weight_noise: the deviation of noise added to the trainable weights for one call.
+      longest_repeat: above 1, a value that epsilon picks is held for n steps or more with chance
+        1 / n, up to this many, while it stays allowed. That reaches far-off states much sooner.
     """
 
     def __init__(
@@ -41,10 +51,14 @@ class SamplingPolicy(NetworkPolicy):
         epsilon: PerAction = 0.0,
         action_noise: PerAction = 0.0,
         weight_noise: Parameter = 0.0,
+        longest_repeat: int = 1,
         observation_and_action_constraint_splitter: Callable[[Any], Any] | None = None,
         seed: int | None = None,
         context: AgentContext | None = None,
     ) -> None:
+        require(longest_repeat >= 1, f"longest_repeat must be at least 1, not {longest_repeat}.")
+        require(longest_repeat == 1 or epsilon != 0, "longest_repeat needs an epsilon.")
+        self._longest_repeat = longest_repeat
         splitter = observation_and_action_constraint_splitter
         super().__init__(
             time_step_spec, action_spec, as_q_network(network), splitter, seed, context
@@ -69,6 +83,11 @@ class SamplingPolicy(NetworkPolicy):
         )
         self._temperature, self._epsilon = temperature, epsilon
         self._action_noise, self._weight_noise = action_noise, weight_noise
+        self.samples_plainly = (temperature, epsilon, action_noise, weight_noise) == (1, 0, 0, 0)
+
+    def _exploration_spec(self) -> Nest:
+        spec = tf.TensorSpec(self._layout.counts.shape, tf.int32)
+        return {"value": spec, "left": spec} if self._longest_repeat > 1 else ()
 
     def _choose(self, steps: Steps, state: Mapping[str, Nest], seed: Any) -> Choice:
         seeds = [_seeds.fold(seed, i) for i in range(5)]
@@ -77,18 +96,39 @@ class SamplingPolicy(NetworkPolicy):
             choices, reals = distribution.mode()
         else:
             choices, reals = distribution.sample(seeds[1], self._spread(self._temperature))
+        held: Nest = ()
         if self._epsilon != 0:
             coins = _seeds.uniform(dimensions(choices), seeds[2])
+            explores = coins < self._spread(self._epsilon).choices
             uniform = distribution.choices.any_allowed(seeds[3])
-            choices = tf.where(coins < self._spread(self._epsilon).choices, uniform, choices)
+            if self._longest_repeat > 1:
+                held = self._hold(
+                    steps, state[EXPLORATION], explores, uniform, _seeds.fold(seed, 5)
+                )
+                explores, uniform = held["left"] > 0, held["value"]
+            choices = tf.where(explores, uniform, choices)
         if self._action_noise != 0:
             scale = self._spread(self._action_noise).reals * self._layout.center_and_radius()[1]
             noise = scale * _seeds.normal(dimensions(reals), seeds[4])
             reals = distribution.reals.to_sample(distribution.reals.to_action(reals) + noise)
-        return Choice(distribution, Packed(choices, reals), {POLICY: after})
+        return Choice(distribution, Packed(choices, reals), {POLICY: after, EXPLORATION: held})
+
+    def _hold(self, steps: Steps, held: Nest, starts: Any, fresh: Any, seed: Any) -> Nest:
+        """`left` counts the steps, this one included, for which a component plays `value`."""
+        goes_on = (held["left"] > 1) & ~steps.is_first[:, tf.newaxis]
+        if tf.is_tensor(steps.mask):
+            goes_on &= pick(tf.cast(steps.mask, tf.float32), held["value"]) > 0
+        chance = tf.maximum(
+            _seeds.uniform(dimensions(fresh), seed), 1 / (self._longest_repeat + 0.5)
+        )
+        length = tf.where(starts, tf.cast(1 / chance, tf.int32), 0)
+        return {
+            "value": tf.where(goes_on, held["value"], fresh),
+            "left": tf.where(goes_on, held["left"] - 1, length),
+        }
 
     def _describe(self, steps: Steps, state: Mapping[str, Nest], choice: Choice) -> Nest:
-        """Discrete parts include temperature and epsilon; real parts are the network's own."""
+        """Discrete parts include temperature and a fresh epsilon; real parts are the network's own."""
         choices = choice.distribution.choices
         if choices and (self._temperature != 1 or self._epsilon != 0):
             temperature, epsilon = (

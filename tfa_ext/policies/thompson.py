@@ -65,6 +65,7 @@ class DropoutThompsonPolicy(NetworkPolicy):
         self._emit_q_statistics = emit_q_statistics
         splitter = observation_and_action_constraint_splitter
         super().__init__(time_step_spec, action_spec, network, splitter, seed, context)
+        require(network.heads == 1 or not emit_q_statistics, "Q statistics need a scalar reward.")
         require(
             any(rate or layer.rate for layer in network.dropout_layers),
             "The Q network has no dropout, so this policy would be greedy: give it some, with "

@@ -6,7 +6,7 @@ or a Keras model. `jit_compile`, `summaries` and `train_step_counter` are bound 
 """
 
 from tfa_ext.presets.continuous import ddpg, sac, td3
-from tfa_ext.presets.policy_gradient import a2c, ac, es, ppo, trpo, vpg
+from tfa_ext.presets.policy_gradient import a2c, ac, es, impala, ppo, trpo, vpg
 from tfa_ext.presets.q_learning import bootstrapped_dqn, dqn, thompson_dqn
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "ddpg",
     "dqn",
     "es",
+    "impala",
     "ppo",
     "sac",
     "td3",

@@ -15,6 +15,7 @@ from tfa_ext._tensors import Nest
 from tfa_ext.agents import ModularAgent, Stage
 from tfa_ext.distributions import ActionLayout
 from tfa_ext.estimators import Estimator, GreedyBootstrap, SoftBootstrap
+from tfa_ext.estimators.estimator import PerReward
 from tfa_ext.networks import (
     ActionValueNetwork,
     Network,
@@ -34,6 +35,7 @@ from tfa_ext.optimizers import (
     Synchronization,
 )
 from tfa_ext.policies import SamplingPolicy
+from tfa_ext.presets._shared import passed_on
 from tfa_ext.schedules import Count, Parameter
 
 
@@ -47,11 +49,12 @@ def ddpg(
     network: Any = None,
     critic: Any = None,
     learning_rate: Parameter = 1e-3,
-    discount: Parameter = 0.99,
+    discount: PerReward = 0.99,
     horizon: int = 1,
     target_rate: Parameter = 0.005,
     action_noise: Parameter = 0.1,
     preprocessing: Preprocessing | None = None,
+    scalarizer: Any = None,
 ) -> ModularAgent:
     """Deep deterministic policy gradient. `action_noise` is in units of half the range."""
     actor, q = _actor("ddpg", action_spec, network), _critic(critic)
@@ -69,8 +72,7 @@ def ddpg(
         ],
         collect_policy=functools.partial(SamplingPolicy, temperature=0, action_noise=action_noise),
         preprocessing=preprocessing,
-        observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
-        seed=seed,
+        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
     )
 
 
@@ -84,13 +86,14 @@ def td3(
     network: Any = None,
     critic: Any = None,
     learning_rate: Parameter = 1e-3,
-    discount: Parameter = 0.99,
+    discount: PerReward = 0.99,
     horizon: int = 1,
     target_rate: Parameter = 0.005,
     action_noise: Parameter = 0.1,
     target_noise: Parameter = 0.2,
     delay: Count = 2,
     preprocessing: Preprocessing | None = None,
+    scalarizer: Any = None,
 ) -> ModularAgent:
     """DDPG with twin critics, a noisy target action, and an actor that moves every `delay`."""
     actor = _actor("td3", action_spec, network)
@@ -107,8 +110,7 @@ def td3(
         ],
         collect_policy=functools.partial(SamplingPolicy, temperature=0, action_noise=action_noise),
         preprocessing=preprocessing,
-        observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
-        seed=seed,
+        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
     )
 
 
@@ -122,12 +124,13 @@ def sac(
     network: Any = None,
     critic: Any = None,
     learning_rate: Parameter = 1e-3,
-    discount: Parameter = 0.99,
+    discount: PerReward = 0.99,
     horizon: int = 1,
     target_rate: Parameter = 0.005,
     initial_temperature: float = 1.0,
     target_entropy: float | None = None,
     preprocessing: Preprocessing | None = None,
+    scalarizer: Any = None,
 ) -> ModularAgent:
     """Soft actor-critic, with a temperature that is learned to hold `target_entropy`."""
     bootstrap = SoftBootstrap(["q1_target", "q2_target"])
@@ -145,8 +148,7 @@ def sac(
             _targets(["q1", "q2"], target_rate),
         ],
         preprocessing=preprocessing,
-        observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
-        seed=seed,
+        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
     )
 
 

@@ -1,6 +1,6 @@
 """On-policy presets. They take any actions, and normalise observations by default."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -9,7 +9,8 @@ from tf_agents.trajectories.time_step import TimeStep
 from tfa_ext._configurable import configurable
 from tfa_ext._tensors import Nest
 from tfa_ext.agents import ModularAgent
-from tfa_ext.estimators import Estimator, ValueBootstrap
+from tfa_ext.estimators import Estimator, ValueBootstrap, VTrace
+from tfa_ext.estimators.estimator import PerReward
 from tfa_ext.networks import Preprocessing, StateValueNetwork, Trunk
 from tfa_ext.objectives import Entropy, PolicyGradient, StateValue
 from tfa_ext.optimizers import (
@@ -21,6 +22,7 @@ from tfa_ext.optimizers import (
     MultiStep,
     NaturalGradient,
 )
+from tfa_ext.presets._shared import passed_on
 from tfa_ext.schedules import Count, Parameter
 
 
@@ -37,14 +39,15 @@ def ppo(
     epochs: Count = 10,
     minibatches: int = 4,
     clip: Parameter = 0.2,
-    discount: Parameter = 0.99,
+    discount: PerReward = 0.99,
     gae_lambda: Parameter = 0.95,
     entropy_weight: Parameter = 0.0,
     value_weight: Parameter = 0.5,
     max_gradient_norm: Parameter | None = 0.5,
     max_kl: Parameter | None = None,
-    scale_rewards: bool = True,
+    scale_rewards: bool | Sequence[bool] = True,
     preprocessing: Preprocessing | None = None,
+    scalarizer: Any = None,
 ) -> ModularAgent:
     """Proximal policy optimization: epochs of minibatches on a clipped ratio, with GAE."""
     step = Gradient(None, learning_rate, max_gradient_norm)
@@ -61,8 +64,7 @@ def ppo(
         baseline_objective=StateValue(),
         baseline_optimizer=value_weight,
         preprocessing=preprocessing or Preprocessing(normalize=True),
-        observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
-        seed=seed,
+        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
     )
 
 
@@ -81,11 +83,12 @@ def trpo(
     baseline_learning_rate: Parameter = 1e-3,
     baseline_epochs: Count = 10,
     baseline_minibatches: int = 4,
-    discount: Parameter = 0.99,
+    discount: PerReward = 0.99,
     gae_lambda: Parameter = 0.95,
     entropy_weight: Parameter = 0.0,
-    scale_rewards: bool = True,
+    scale_rewards: bool | Sequence[bool] = True,
     preprocessing: Preprocessing | None = None,
+    scalarizer: Any = None,
 ) -> ModularAgent:
     """Trust region policy optimization: a line search, within a KL limit, on a natural gradient."""
     fit = Gradient(None, baseline_learning_rate)
@@ -100,8 +103,7 @@ def trpo(
         baseline_objective=StateValue(),
         baseline_optimizer=Minibatches(fit, baseline_epochs, baseline_minibatches),
         preprocessing=preprocessing or Preprocessing(normalize=True),
-        observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
-        seed=seed,
+        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
     )
 
 
@@ -115,13 +117,14 @@ def a2c(
     network: Any = None,
     baseline: Any = None,
     learning_rate: Parameter = 7e-4,
-    discount: Parameter = 0.99,
+    discount: PerReward = 0.99,
     gae_lambda: Parameter = 1.0,
     entropy_weight: Parameter = 0.0,
     value_weight: Parameter = 1.0,
     max_gradient_norm: Parameter | None = 0.5,
-    scale_rewards: bool = False,
+    scale_rewards: bool | Sequence[bool] = False,
     preprocessing: Preprocessing | None = None,
+    scalarizer: Any = None,
 ) -> ModularAgent:
     """Advantage actor-critic: one RMSProp step on each short rollout."""
     rmsprop = tf.keras.optimizers.legacy.RMSprop(rho=0.99, epsilon=1e-5)
@@ -136,8 +139,41 @@ def a2c(
         baseline_objective=StateValue(),
         baseline_optimizer=value_weight,
         preprocessing=preprocessing or Preprocessing(normalize=True),
-        observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
-        seed=seed,
+        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+    )
+
+
+@configurable
+def impala(
+    time_step_spec: TimeStep,
+    action_spec: Nest,
+    *,
+    observation_and_action_constraint_splitter: Callable[[Any], Any] | None = None,
+    seed: int | None = None,
+    network: Any = None,
+    baseline: Any = None,
+    learning_rate: Parameter = 1e-3,
+    discount: PerReward = 0.99,
+    lambda_: Parameter = 0.95,
+    entropy_weight: Parameter = 0.01,
+    value_weight: Parameter = 1.0,
+    max_gradient_norm: Parameter | None = 0.5,
+    preprocessing: Preprocessing | None = None,
+    scalarizer: Any = None,
+) -> ModularAgent:
+    """Actor-critic with V-trace, which lets actors run ahead on weights that are a little old."""
+    return ModularAgent(
+        time_step_spec,
+        action_spec,
+        network=network,
+        objective=PolicyGradient() + Entropy() * entropy_weight,
+        optimizer=Gradient(None, learning_rate, max_gradient_norm),
+        estimator=VTrace(discount, lambda_, normalize_advantages=True, scale_rewards=True),
+        baseline=baseline or StateValueNetwork(),
+        baseline_objective=StateValue(),
+        baseline_optimizer=value_weight,
+        preprocessing=preprocessing or Preprocessing(normalize=True),
+        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
     )
 
 
@@ -151,11 +187,12 @@ def ac(
     network: Any = None,
     baseline: Any = None,
     learning_rate: Parameter = 1e-3,
-    discount: Parameter = 0.99,
+    discount: PerReward = 0.99,
     horizon: int | None = 1,
     entropy_weight: Parameter = 0.01,
     value_weight: Parameter = 1.0,
     preprocessing: Preprocessing | None = None,
+    scalarizer: Any = None,
 ) -> ModularAgent:
     """Actor-critic: the plain policy gradient, weighted by a bootstrapped return."""
     return ModularAgent(
@@ -169,8 +206,7 @@ def ac(
         baseline_objective=StateValue(),
         baseline_optimizer=value_weight,
         preprocessing=preprocessing or Preprocessing(normalize=True),
-        observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
-        seed=seed,
+        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
     )
 
 
@@ -186,9 +222,10 @@ def vpg(
     learning_rate: Parameter = 3e-3,
     baseline_learning_rate: Parameter = 1e-3,
     baseline_steps: Count = 5,
-    discount: Parameter = 0.99,
+    discount: PerReward = 0.99,
     entropy_weight: Parameter = 0.0,
     preprocessing: Preprocessing | None = None,
+    scalarizer: Any = None,
 ) -> ModularAgent:
     """Vanilla policy gradient: one step on Monte Carlo returns less a learned baseline."""
     return ModularAgent(
@@ -202,8 +239,7 @@ def vpg(
         baseline_objective=StateValue(),
         baseline_optimizer=MultiStep(Gradient(None, baseline_learning_rate), baseline_steps),
         preprocessing=preprocessing or Preprocessing(normalize=True),
-        observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
-        seed=seed,
+        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
     )
 
 
@@ -219,8 +255,9 @@ def es(
     samples: int = 16,
     steps: Count = 2,
     clip: Parameter = 0.2,
-    discount: Parameter = 0.99,
+    discount: PerReward = 0.99,
     preprocessing: Preprocessing | None = None,
+    scalarizer: Any = None,
 ) -> ModularAgent:
     """Evolution on the clipped surrogate of Monte Carlo returns: no gradient is ever taken."""
     return ModularAgent(
@@ -231,13 +268,15 @@ def es(
         optimizer=MultiStep(Evolution(scale, samples), steps),
         estimator=Estimator(discount, normalize_advantages=True),
         preprocessing=preprocessing or Preprocessing(normalize=True),
-        observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
-        seed=seed,
+        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
     )
 
 
 def _gae(
-    discount: Parameter, lambda_: Parameter, scale_rewards: bool, normalize: bool = True
+    discount: PerReward,
+    lambda_: Parameter,
+    scale_rewards: bool | Sequence[bool],
+    normalize: bool = True,
 ) -> Estimator:
     return Estimator(
         discount,

@@ -2,6 +2,7 @@
 
 `target_period` counts updates. An `optimizer` replaces Adam at `learning_rate`. A recurrent network
 wants sequences: `trained_steps` of them are trained on, after `burn_in` that only warm its state.
+`retrace` is the lambda of `Retrace`, which then replaces the plain sum of `horizon` rewards.
 """
 
 import functools
@@ -11,9 +12,11 @@ from typing import Any, Literal
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfa_ext._configurable import configurable
+from tfa_ext._errors import require
 from tfa_ext._tensors import Nest
 from tfa_ext.agents import ModularAgent
-from tfa_ext.estimators import Estimator, GreedyBootstrap, ValueBootstrap
+from tfa_ext.estimators import Estimator, GreedyBootstrap, Retrace, ValueBootstrap
+from tfa_ext.estimators.estimator import PerReward
 from tfa_ext.networks import (
     EnsembleQNetwork,
     Network,
@@ -29,6 +32,7 @@ from tfa_ext.optimizers import (
     Synchronization,
 )
 from tfa_ext.policies import DropoutThompsonPolicy, EnsemblePolicy, SamplingPolicy
+from tfa_ext.presets._shared import passed_on
 from tfa_ext.schedules import Count, Parameter
 
 
@@ -41,34 +45,37 @@ def dqn(
     seed: int | None = None,
     network: Any = None,
     epsilon: Parameter = 0.05,
+    longest_repeat: int = 1,
     temperature: Parameter = 0.0,
     learning_rate: Parameter = 1e-3,
     optimizer: Any = None,
-    discount: Parameter = 0.99,
+    discount: PerReward = 0.99,
     horizon: int = 1,
     huber: float | None = 1.0,
     double: bool = True,
     target_period: Count = 125,
     target_rate: Parameter = 1.0,
+    retrace: Parameter | None = None,
     trained_steps: int = 1,
     burn_in: int = 0,
     preprocessing: Preprocessing | None = None,
+    scalarizer: Any = None,
 ) -> ModularAgent:
     """Double DQN, exploring by `epsilon` and, above a `temperature` of 0, by softmax."""
     network = _q_table(network or Trunk((128, 128), "relu", orthogonal=False))
+    exploration = {"temperature": temperature, "epsilon": epsilon, "longest_repeat": longest_repeat}
     return ModularAgent(
         time_step_spec,
         action_spec,
         network=network,
         objective=ActionValue(huber),
         optimizer=optimizer or Gradient(None, learning_rate, 10.0),
-        estimator=_q_targets(discount, horizon, double, trained_steps, burn_in),
+        estimator=_q_targets(discount, horizon, double, retrace, trained_steps, burn_in),
         baseline=network.copy(),
         baseline_optimizer=Synchronization(target_period, target_rate),
-        collect_policy=functools.partial(SamplingPolicy, temperature=temperature, epsilon=epsilon),
+        collect_policy=functools.partial(SamplingPolicy, **exploration),
         preprocessing=preprocessing,
-        observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
-        seed=seed,
+        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
     )
 
 
@@ -83,15 +90,17 @@ def thompson_dqn(
     period: int | Literal["episode"] = 1,
     learning_rate: Parameter = 1e-3,
     optimizer: Any = None,
-    discount: Parameter = 0.99,
+    discount: PerReward = 0.99,
     horizon: int = 3,
     huber: float | None = None,
     double: bool = True,
     target_period: Count = 125,
     target_rate: Parameter = 1.0,
+    retrace: Parameter | None = None,
     trained_steps: int = 1,
     burn_in: int = 0,
     preprocessing: Preprocessing | None = None,
+    scalarizer: Any = None,
 ) -> ModularAgent:
     """Double DQN that explores by dropout, with a draw that lasts `period` steps.
 
@@ -105,13 +114,12 @@ def thompson_dqn(
         network=network,
         objective=ActionValue(huber),
         optimizer=optimizer or Gradient(None, learning_rate, 10.0),
-        estimator=_q_targets(discount, horizon, double, trained_steps, burn_in),
+        estimator=_q_targets(discount, horizon, double, retrace, trained_steps, burn_in),
         baseline=network.copy(),
         baseline_optimizer=Synchronization(target_period, target_rate),
         collect_policy=functools.partial(DropoutThompsonPolicy, period=period),
         preprocessing=preprocessing,
-        observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
-        seed=seed,
+        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
     )
 
 
@@ -125,13 +133,14 @@ def bootstrapped_dqn(
     network: EnsembleQNetwork | None = None,
     learning_rate: Parameter = 1e-3,
     optimizer: Any = None,
-    discount: Parameter = 0.99,
+    discount: PerReward = 0.99,
     horizon: int = 1,
     huber: float | None = None,
     double: bool = True,
     target_period: Count = 25,
     target_rate: Parameter = 1.0,
     preprocessing: Preprocessing | None = None,
+    scalarizer: Any = None,
 ) -> ModularAgent:
     """An ensemble with fixed random priors, of which one member acts for each episode."""
     network = network or EnsembleQNetwork()
@@ -146,8 +155,7 @@ def bootstrapped_dqn(
         baseline_optimizer=Synchronization(target_period, target_rate),
         collect_policy=EnsemblePolicy,
         preprocessing=preprocessing,
-        observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
-        seed=seed,
+        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
     )
 
 
@@ -159,7 +167,15 @@ def _q_table(network: Any) -> Network:
 
 
 def _q_targets(
-    discount: Parameter, horizon: int, double: bool, trained_steps: int = 1, burn_in: int = 0
+    discount: PerReward,
+    horizon: int,
+    double: bool,
+    retrace: Parameter | None = None,
+    trained_steps: int = 1,
+    burn_in: int = 0,
 ) -> Estimator:
+    if retrace is not None:
+        require(double and horizon > 1, "retrace needs double=True and a horizon above 1.")
+        return Retrace(discount, horizon, retrace, trained_steps, burn_in)
     bootstrap = GreedyBootstrap() if double else ValueBootstrap()
     return Estimator(discount, horizon, bootstrap, trained_steps=trained_steps, burn_in=burn_in)

@@ -41,6 +41,7 @@ class RowFormat:
             }
         )
         self.raw = np.dtype((np.void, self.dtype.itemsize))  # NumPy copies these much faster.
+        self._has_plain_reward = "reward" in self._names and self.dtype["reward"].shape != (1,)
         self._floats = [n for n, spec in zip(self._names, self._specs) if spec.dtype.is_floating]
         self._has_other_floats = any(self.dtype[n].base != np.float32 for n in self._floats)
         self._float_words = np.flatnonzero(
@@ -66,6 +67,15 @@ class RowFormat:
 
     def unpack(self, rows: np.ndarray) -> Trajectory:
         return tf.nest.pack_sequence_as(self.spec, [rows[name] for name in self._names])
+
+    def rewards(self, rows: np.ndarray) -> np.ndarray:
+        """With a last axis for the objectives, if there are several."""
+        if self._has_plain_reward:
+            return rows["reward"]
+        joined = np.stack(
+            [rows[name].reshape(rows.shape) for name in tf.nest.flatten(self.fields.reward)], -1
+        )
+        return joined if joined.shape[-1] > 1 else joined[..., 0]
 
     def first_non_finite(self, rows: np.ndarray) -> str | None:
         """The name of a field that holds a NaN or an infinity, if any does."""

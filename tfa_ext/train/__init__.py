@@ -1,7 +1,8 @@
 """Collection, the update schedule, evaluation, checkpoints and export."""
 
 from tfa_ext.train.export import export_policy
+from tfa_ext.train.front import Front
 from tfa_ext.train.schedule import UpdateSchedule
 from tfa_ext.train.trainer import Trainer
 
-__all__ = ["Trainer", "UpdateSchedule", "export_policy"]
+__all__ = ["Front", "Trainer", "UpdateSchedule", "export_policy"]

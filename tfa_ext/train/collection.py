@@ -13,6 +13,7 @@ from tfa_ext._names import LAST
 from tfa_ext._tensors import unwrapped
 from tfa_ext.acting import Actor
 from tfa_ext.agents import faults
+from tfa_ext.policies.base import PREFERENCE
 from tfa_ext.replay.rows import RowFormat
 
 _log = logging.getLogger("tfa_ext")
@@ -34,11 +35,12 @@ class Collector:
         self._earned = ["next_step_type", *flatten(fields.reward), "discount"]
         self.reset()
 
-    def reset(self) -> None:
+    def reset(self, preference: np.ndarray | None = None) -> None:
         self._now = tf.nest.flatten(self._environment.reset())
-        self._state = [
-            x.numpy() for x in tf.nest.flatten(self._policy.get_initial_state(self.width))
-        ]
+        state = self._policy.get_initial_state(self.width)
+        if preference is not None:
+            state = {**state, PREFERENCE: np.tile(preference, [self.width, 1])}
+        self._state = list(map(np.asarray, tf.nest.flatten(state)))
         wanted = [
             (self.width, *spec.shape) for spec in tf.nest.flatten(self._policy.time_step_spec)
         ]
@@ -113,18 +115,18 @@ class EpisodeTally:
     """
 
     def __init__(self, width: int, row_format: RowFormat) -> None:
-        self.totals = np.zeros((width, *row_format.dtype["reward"].shape))
+        self.totals = np.zeros(row_format.rewards(np.zeros(width, row_format.dtype)).shape)
         self.lengths = np.zeros(width, np.int64)
         self.finished: list[tuple[int, Any, int]] = []
 
-    def add(self, rows: np.ndarray) -> None:
-        rewards, is_end = rows["reward"], rows["next_step_type"] == LAST
+    def add(self, rewards: np.ndarray, is_end: np.ndarray) -> None:
+        """Takes [T, B] steps; vector rewards have one more axis."""
         if not np.count_nonzero(is_end):
             self.totals += np.add.reduce(rewards, 0, np.float64)
-            self.lengths += len(rows)
+            self.lengths += len(rewards)
             return
         totals = self.totals + rewards.cumsum(0, np.float64)
-        lengths = self.lengths + np.arange(1, len(rows) + 1)[:, np.newaxis]
+        lengths = self.lengths + np.arange(1, len(rewards) + 1)[:, np.newaxis]
         self.totals, self.lengths = np.zeros_like(self.totals), np.zeros_like(self.lengths)
         for t, i in zip(*map(np.ndarray.tolist, is_end.nonzero())):
             total, length = totals[t, i] - self.totals[i], lengths[t, i] - self.lengths[i]

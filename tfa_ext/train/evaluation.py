@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tf_agents.policies import tf_policy
 
+from tfa_ext._names import LAST
 from tfa_ext.acting import Actor, make_actor
 from tfa_ext.train.collection import Collector, EpisodeTally
 
@@ -28,22 +29,23 @@ class Evaluator:
 
     def __init__(self, policy: tf_policy.TFPolicy, step_cap: int) -> None:
         self._policy, self._step_cap = policy, step_cap
+        self._has_warned = False
         self._actors: dict[int, Actor] = {}
 
-    def __call__(self, environment: Any, episodes: int) -> Scores:
+    def __call__(self, environment: Any, episodes: int, preference: Any = None) -> Scores:
         width = environment.batch_size
         if width in self._actors:
             self._actors[width].refresh()
         else:
             self._actors[width] = make_actor(self._policy, width, np.random.default_rng(0), True)
         collector, returns, capped = Collector(environment, self._policy), [], 0
-        for round_number in range(-(-episodes // width)):
-            if round_number:
-                collector.reset()
+        for _ in range(-(-episodes // width)):
+            collector.reset(preference)
             totals, unfinished = self._play_round(collector, self._actors[width])
             returns.extend(totals)
             capped += unfinished
-        if capped:
+        if capped and not self._has_warned:
+            self._has_warned = True
             _log.warning(
                 "%d evaluation episodes were cut off at %d steps: raise Trainer.eval_step_cap.",
                 capped,
@@ -56,7 +58,7 @@ class Evaluator:
         while len(first) < collector.width and played < self._step_cap:
             rows = collector.collect(actor, min(_ROWS_AT_ONCE, self._step_cap - played), True)
             played += len(rows)
-            tally.add(rows)
+            tally.add(collector.format.rewards(rows), rows["next_step_type"] == LAST)
             first = {i: total for i, total, _ in reversed(tally.finished)}
         totals = [first.get(i, tally.totals[i]) for i in range(collector.width)]
         return totals, collector.width - len(first)

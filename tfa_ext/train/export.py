@@ -2,10 +2,10 @@
 
 import os
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
@@ -15,80 +15,117 @@ from tfa_ext._names import MASK_KEY, MID
 from tfa_ext._tensors import Nest, unwrapped
 from tfa_ext.agents import ModularAgent
 from tfa_ext.distributions import split_mask
+from tfa_ext.policies.base import ACCRUED, PREFERENCE
 
 
 def export_policy(agent: ModularAgent, path: str | os.PathLike) -> None:
     """Writes the agent's greedy policy, with its preprocessing, to the folder `path`.
 
-    `act(observation=...)` maps a batch of raw observations to the environment's own actions. A
-    masked policy also takes `mask`. One with memory takes `state`, float32 [B, n], which starts as
-    `initial_state(batch_size)`, and returns (action, state). An earlier export there is replaced.
+    `act(observation=...)` maps a batch of raw observations to the environment's own actions. Where
+    they apply it also takes `mask`, `state`, `preference` and `reward`. With a state, which starts
+    as `initial_state(batch_size)`, it returns (action, state). An earlier export there is replaced.
     """
-    path = Path(path)
+    path = Path(path).absolute()
     is_export = (path / "saved_model.pb").exists()
     require(
         is_export or not path.exists() or (path.is_dir() and not any(path.iterdir())),
         f"'{path}' holds something other than an exported policy: choose another folder.",
     )
-    module, signatures = _Export(agent.policy).build()
     partial = path.with_name(f".{path.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
-    tf.saved_model.save(module, str(partial), signatures)
+    Interface(agent.policy).save(partial)
     if is_export:
         shutil.rmtree(path)
     partial.replace(path)
 
 
-class _Export:
+class Interface:
+    """Translates between the arguments of an export and those of the policy."""
+
     def __init__(self, policy: Any) -> None:
-        self._policy, self._state_spec = policy, unwrapped(policy.policy_state_spec)
+        self._policy, self._state_spec = policy, dict(unwrapped(policy.policy_state_spec))
+        self._preference_spec = self._state_spec.pop(PREFERENCE, None)
         self._sizes = [spec.shape.num_elements() for spec in tf.nest.flatten(self._state_spec)]
         self._has_mask = policy.observation_and_action_constraint_splitter is split_mask
         self._observation_spec = unwrapped(policy.time_step_spec.observation)
+        self._reward_spec = unwrapped(policy.time_step_spec.reward)
+        self._forms = self._ways_to_call()
 
-    def build(self) -> tuple[tf.Module, dict[str, Any]]:
+    def save(self, path: Path) -> None:
         # Only variables are attached: layers and specs would need their libraries to load.
-        module, forms = tf.Module(), self._forms()
-        module.act = tf.function(self._act_function(), autograph=False)
-        traced = [module.act.get_concrete_function(**form) for form in forms]
+        module, width = tf.Module(), sum(self._sizes)
+        module.act = tf.function(self._act, autograph=False)
+        traced = [module.act.get_concrete_function(**form) for form in self._forms]
         module.weights = list(traced[0].variables)
-        signatures = {"serving_default": _with_flat_names(module.act, forms[0])}
-        if self._sizes:
-            width = sum(self._sizes)
+        if width:
             module.initial_state = tf.function(
                 lambda batch_size: tf.zeros([tf.cast(batch_size, tf.int32), width]), autograph=False
             )
             for dtype in (tf.int64, tf.int32):
                 module.initial_state.get_concrete_function(tf.TensorSpec([], dtype))
-        return module, signatures
+        specs = {k: tf.TensorSpec(s.shape, s.dtype, k) for k, s in _named(self._forms[0]).items()}
 
-    def _forms(self) -> list[dict[str, Nest]]:
-        """The ways to call `act`. A Dict observation may keep its mask entry or lose it."""
-        whole = tf.nest.map_structure(_batched, self._observation_spec)
-        forms = [{"observation": whole}]
+        def serve(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+            arguments = tf.nest.pack_sequence_as(self._forms[0], [inputs[name] for name in specs])
+            result = module.act(**arguments)
+            return _named(dict(zip(("action", "state"), result if width else [result])))
+
+        signature = tf.function(serve, autograph=False).get_concrete_function(**specs)
+        tf.saved_model.save(module, str(path), signature)
+
+    def named_inputs(self, time_step: TimeStep, state: Nest) -> dict[str, np.ndarray]:
+        """What the serving signature takes for this step of the policy."""
+        parts = {"observation": time_step.observation, "preference": dict(state).get(PREFERENCE)}
         if self._has_mask:
-            rest, mask = split_mask(whole)
+            parts["observation"], parts["mask"] = split_mask(time_step.observation)
+        if self._sizes:
+            parts["state"] = self._pack(state)
+        parts["reward"] = np.column_stack(tf.nest.flatten(time_step.reward))
+        given, specs = _named({key: parts[key] for key in self._forms[0]}), _named(self._forms[0])
+        return {name: np.asarray(x, specs[name].dtype.as_numpy_dtype) for name, x in given.items()}
+
+    def named_outputs(self, action: Nest) -> dict[str, Any]:
+        return _named({"action": action})
+
+    def _ways_to_call(self) -> list[dict[str, Nest]]:
+        """A Dict observation may keep its mask entry or lose it."""
+        whole = tf.nest.map_structure(_batched, self._observation_spec)
+        forms, rest = [{"observation": whole}], {}
+        if self._has_mask:
+            bare, mask = split_mask(whole)
             mask = tf.nest.map_structure(lambda spec: tf.TensorSpec(spec.shape, tf.bool), mask)
             others = {key: spec for key, spec in whole.items() if key != MASK_KEY}
-            given = [rest, whole] if rest == others else [rest, whole, others]
+            given = [bare, whole] if bare == others else [bare, whole, others]
             forms = [*({"observation": form, "mask": mask} for form in given), *forms]
-        state = {"state": tf.TensorSpec([None, sum(self._sizes)])} if self._sizes else {}
-        return [{**form, **state} for form in forms]
+        if self._preference_spec:
+            rest["preference"] = _batched(self._preference_spec)
+        if self._sizes:
+            rest["state"] = tf.TensorSpec([None, sum(self._sizes)])
+            if per_objective := self._preference_spec or self._state_spec.get(ACCRUED):
+                rest["reward"] = _batched(per_objective)
+        return [{**form, **rest} for form in forms]
 
-    def _act_function(self) -> Callable[..., Any]:
-        def act(observation: Nest, mask: Nest = None, state: Nest = None) -> Nest:
-            if mask is not None:
-                observation = self._with_mask(observation, mask)
-            size = tf.shape(tf.nest.flatten(observation)[0])[0]
-            spec = self._policy.time_step_spec
-            reward = tensor_spec.zero_spec_nest(unwrapped(spec.reward), outer_dims=[size])
-            # A zero state is an episode's start, so every step can count as a middle one.
-            time_step = TimeStep(tf.fill([size], MID), reward, tf.ones([size]), observation)
-            step = self._policy.action(time_step, self._unpack(state))
-            action = unwrapped(step.action)
-            return action if state is None else (action, self._pack(step.state))
-
-        return act
+    def _act(
+        self,
+        observation: Nest,
+        mask: Nest = None,
+        state: Nest = None,
+        preference: Nest = None,
+        reward: Nest = None,
+    ) -> Nest:
+        observation = observation if mask is None else self._with_mask(observation, mask)
+        size = tf.shape(tf.nest.flatten(observation)[0])[0]
+        if reward is None:
+            reward = tensor_spec.zero_spec_nest(self._reward_spec, outer_dims=[size])
+        elif tf.nest.is_nested(self._reward_spec):
+            reward = tf.nest.pack_sequence_as(self._reward_spec, tf.unstack(reward, axis=1))
+        carried = {} if state is None else self._unpack(state)
+        carried |= {} if preference is None else {PREFERENCE: preference}
+        # A zero state is an episode's start, so every step can count as a middle one.
+        time_step = TimeStep(tf.fill([size], MID), reward, tf.ones([size]), observation)
+        step = self._policy.action(time_step, carried or ())
+        action = unwrapped(step.action)
+        return action if state is None else (action, self._pack(step.state))
 
     def _with_mask(self, observation: Nest, mask: Nest) -> Nest:
         keys = set(self._observation_spec) - {MASK_KEY}
@@ -100,12 +137,10 @@ class _Export:
         return {**observation, MASK_KEY: mask}
 
     def _pack(self, state: Nest) -> tf.Tensor:
-        leaves = zip(tf.nest.flatten(state), self._sizes)
+        leaves = zip(tf.nest.flatten({key: state[key] for key in self._state_spec}), self._sizes)
         return tf.concat([tf.reshape(tf.cast(x, tf.float32), [-1, n]) for x, n in leaves], 1)
 
-    def _unpack(self, state: tf.Tensor | None) -> Nest:
-        if state is None:
-            return ()
+    def _unpack(self, state: tf.Tensor) -> dict[str, Nest]:
         parts = zip(tf.split(state, self._sizes, 1), tf.nest.flatten(self._state_spec))
         leaves = [tf.cast(tf.reshape(x, [-1, *spec.shape]), spec.dtype) for x, spec in parts]
         return tf.nest.pack_sequence_as(self._state_spec, leaves)
@@ -115,21 +150,10 @@ def _batched(spec: tf.TensorSpec) -> tf.TensorSpec:
     return tf.TensorSpec([None, *spec.shape], spec.dtype)
 
 
-def _with_flat_names(act: Callable[..., Any], form: dict[str, Nest]) -> Any:
+def _named(parts: dict[str, Nest]) -> dict[str, Any]:
     """Serving and TFLite take named tensors: a nest's leaves are numbered in sorted order."""
-
-    def named(parts: dict[str, Nest]) -> dict[str, Any]:
-        return {
-            f"{name}_{i}" if tf.nest.is_nested(nest) else name: leaf
-            for name, nest in sorted(parts.items())
-            for i, leaf in enumerate(tf.nest.flatten(nest))
-        }
-
-    def serve(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        result = act(**tf.nest.pack_sequence_as(form, [inputs[name] for name in named(form)]))
-        return named(
-            dict(zip(("action", "state"), result)) if "state" in form else {"action": result}
-        )
-
-    specs = {name: tf.TensorSpec(s.shape, s.dtype, name) for name, s in named(form).items()}
-    return tf.function(serve, autograph=False).get_concrete_function(**specs)
+    return {
+        f"{name}_{i}" if tf.nest.is_nested(nest) else name: leaf
+        for name, nest in sorted(parts.items())
+        for i, leaf in enumerate(tf.nest.flatten(nest))
+    }

@@ -84,8 +84,9 @@ class RunFolder:
         versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
         versions["python"] = platform.python_version()
         result = {**figures, "versions": versions, "format_version": FORMAT_VERSION}
-        self._write("result.json", json.dumps(result, indent=2) + "\n")
-        return result
+        text = json.dumps(result, indent=2)
+        self._write("result.json", f"{text}\n")
+        return json.loads(text)
 
     def _write(self, name: str, text: str) -> None:
         write_atomically(self.path / name, lambda file: file.write(text.encode()))

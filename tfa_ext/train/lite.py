@@ -19,9 +19,14 @@ def convert_and_check(policy: tf_policy.TFPolicy, environment: Any, folder: Path
         model = tf.lite.TFLiteConverter.from_saved_model(str(folder)).convert()
     except Exception as error:  # The converter's own exception class is not public.
         reason = str(error).strip().splitlines()[-1][:200]
-        raise InputError(f"The SavedModel is written, but TFLite cannot convert it: {reason}") from None
+        raise InputError(
+            f"The SavedModel is written, but TFLite cannot convert it: {reason}"
+        ) from None
     saved, interface = tf.saved_model.load(str(folder)), Interface(policy)
-    forms = saved.signatures["serving_default"], tf.lite.Interpreter(model_content=model).get_signature_runner()
+    forms = (
+        saved.signatures["serving_default"],
+        tf.lite.Interpreter(model_content=model).get_signature_runner(),
+    )
     act = tf.function(policy.action)
     now, state = environment.reset(), policy.get_initial_state(environment.batch_size)
     for _ in range(_STEPS):

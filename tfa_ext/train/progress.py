@@ -11,6 +11,7 @@ import tensorflow as tf
 import tqdm
 from tf_agents.metrics import py_metric
 
+from tfa_ext._names import LAST
 from tfa_ext.replay.rows import RowFormat
 from tfa_ext.train.collection import EpisodeTally
 from tfa_ext.train.updates import Outcome
@@ -57,7 +58,7 @@ class Progress:
         return self._earlier_seconds + time.perf_counter() - self._began
 
     def add(self, rows: np.ndarray, outcome: Outcome | None) -> None:
-        self._tally.add(rows)
+        self._tally.add(self._format.rewards(rows), rows["next_step_type"] == LAST)
         if outcome:
             self._skipped += outcome.skipped
             self._figures = outcome.figures or self._figures

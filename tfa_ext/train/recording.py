@@ -30,4 +30,6 @@ def write_gif(policy: tf_policy.TFPolicy, path: str | os.PathLike, seed: int) ->
         if collector.collect(actor, 1)["step_type"] == LAST:
             break
     environment.close()
-    frames[0].save(path, "GIF", save_all=True, append_images=frames[1:], duration=_MILLISECONDS, loop=0)
+    frames[0].save(
+        path, "GIF", save_all=True, append_images=frames[1:], duration=_MILLISECONDS, loop=0
+    )

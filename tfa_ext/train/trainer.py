@@ -24,6 +24,7 @@ from tfa_ext.environments.adapters import as_batched
 from tfa_ext.train.evaluation import Evaluator
 from tfa_ext.train.export import export_policy
 from tfa_ext.train.folder import RunFolder
+from tfa_ext.train.front import Front
 from tfa_ext.train.logs import Logs
 from tfa_ext.train.loops import make_loop
 from tfa_ext.train.progress import Progress
@@ -54,6 +55,7 @@ class Trainer:
       checkpoint_seconds: stretched where saving would take over 5% of the time.
       observers, metrics: get each row as a `Trajectory`. A metric's result is logged.
       callbacks: get each logged row as a dict. One that returns True finishes the run early.
+      front: the sweep that ends a run in which preferences are drawn.
     """
 
     def __init__(
@@ -74,6 +76,7 @@ class Trainer:
         observers: Sequence[Callable[[Any], Any]] = (),
         metrics: Sequence[Any] = (),
         callbacks: Sequence[Callable[[dict], Any]] = (),
+        front: Front | None = None,
         progress: bool = True,
     ) -> None:
         positive = {"steps": steps, "eval_episodes": eval_episodes, "eval_step_cap": eval_step_cap}
@@ -105,6 +108,11 @@ class Trainer:
         if self._eval_source is not environment:
             with self._eval_environment("trial"):  # A mistake should not wait for the first use.
                 pass
+        self._front = None
+        if self.agent.scalarizer and self.agent.scalarizer.draws:
+            self._front = front or Front()
+            self._front.build(self.agent.reward_names)
+        require(self._front or not front, "A front needs a scalarizer that draws preferences.")
         bindings.warn_of_unused()
         settings = {**bindings.settings(), "seed": str(seed), "environments": str(width)}
         self._folder = RunFolder(root_dir, bindings.text(), settings)
@@ -176,12 +184,28 @@ class Trainer:
         if is_last or (interval and steps // interval > self._logged // interval):
             row |= self._evaluate()
         self.schedule.sync()
-        stops = [callback(dict(row)) for callback in self._callbacks]
+        stops = [callback(self._by_objective(row)) for callback in self._callbacks]
         self._has_ended = is_last or any(stop is True or stop is np.True_ for stop in stops)
         if self._has_ended and "eval_return_mean" not in row:
             row |= self._evaluate()
-        self._logs.write(row)
+        self._logs.write(self._by_objective(row))
         self._logged = steps
+
+    def _by_objective(self, row: dict[str, Any]) -> dict[str, Any]:
+        row, names = dict(row), self.agent.reward_names
+        for key in ("episode_return", "eval_return_mean", "eval_return_std") if names[1:] else ():
+            row |= {f"{key}/{name}": figure for name, figure in zip(names, row.pop(key, ()))}
+        return row
+
+    def _sweep(self) -> dict[str, Any]:
+        front, figures = self._front, {"objectives": self.agent.reward_names}
+        if front is None:
+            return figures if self.agent.scalarizer else {}
+        with self._eval_environment("front") as environment:
+            return figures | front.write(
+                self._folder.path,
+                lambda each: self._evaluator(environment, front.episodes, each).returns.mean(0),
+            )
 
     def _evaluate(self) -> dict[str, Any]:
         purpose = f"evaluation at {self.schedule.seen['timesteps']}"
@@ -199,6 +223,7 @@ class Trainer:
             "updates": seen["updates"],
             "wall_seconds": round(self._progress.wall_seconds, 3),
             **self._scores,
+            **self._sweep(),
             "seed": self._seed,
         }
 

@@ -1,0 +1,46 @@
+"""Preferences and accrued rewards in windows of experience."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfa_ext import _seeds, returns
+from tfa_ext._names import FIRST
+from tfa_ext._tensors import dimensions, where_rows
+from tfa_ext.estimators.estimator import Transitions
+from tfa_ext.policies.base import ACCRUED, PREFERENCE
+from tfa_ext.scalarizers import Goal, Scalarizer
+
+
+def completed(
+    info: dict[str, Any], scalarizer: Scalarizer, step_type: Any, reward: Any, seed: Any
+) -> dict[str, Any]:
+    """Recordings that lack them get a preference for each window, and sums from row 0."""
+    info = dict(info)
+    if scalarizer.draws and PREFERENCE not in info:
+        info[PREFERENCE] = _one_per_window(scalarizer, reward, seed)
+    if not scalarizer.is_linear and ACCRUED not in info:
+        goes_on = tf.cast(tf.not_equal(step_type, FIRST), tf.float32)[..., tf.newaxis]
+        arrived = tf.pad(reward[:, :-1], [[0, 0], [1, 0], [0, 0]]) * goes_on
+        info[ACCRUED] = returns.discounted_return(arrived[:, ::-1], goes_on[:, ::-1], None, 1)[
+            :, ::-1
+        ]
+    return info
+
+
+def relabelled(experience: Any, scalarizer: Scalarizer, seed: tf.Tensor) -> Any:
+    """A step teaches about every preference, not only the one that it was played under."""
+    recorded = experience.policy_info[PREFERENCE]
+    is_chosen = _seeds.uniform(dimensions(recorded)[:1], _seeds.fold(seed, 0)) < scalarizer.relabel
+    preference = where_rows(is_chosen, _one_per_window(scalarizer, recorded, seed), recorded)
+    return experience._replace(policy_info={**experience.policy_info, PREFERENCE: preference})
+
+
+def observe_returns(scalarizer: Scalarizer, goal: Goal, transitions: Transitions) -> None:
+    if tf.is_tensor(goal.accrued):
+        whole = tf.reshape(goal.accrued[:, :-1] + transitions.reward, [-1, len(scalarizer.names)])
+        scalarizer.observe(whole, tf.reshape(transitions.is_end & transitions.is_valid, [-1]))
+
+
+def _one_per_window(scalarizer: Scalarizer, like: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    return scalarizer.draw([dimensions(like)[0], 1], seed) * tf.ones_like(like)
