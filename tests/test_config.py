@@ -68,7 +68,7 @@ def test_includes_cannot_nest_without_end(tmp_path):
 
 @pytest.mark.parametrize("name", shipped.names())
 def test_every_shipped_file_builds_and_uses_all_its_bindings(name, tmp_path, caplog):
-    config = Config(["dqn.gin", name] if name == "reverb.gin" else [name])
+    config = Config(["dqn.gin", name] if name in ("reverb.gin", "prioritized.gin") else [name])
     config.apply()
     if not {"load_environment.name", "Trainer.environment"} & set(bindings.settings()):
         is_real = name.startswith(("sac", "td3", "ddpg"))

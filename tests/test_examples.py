@@ -60,3 +60,8 @@ def test_gin_files_learn(config, flags, least, tmp_path):
     )
     assert "warning" not in error
     assert json.loads((tmp_path / "result.json").read_text())["eval_return_mean"] > least
+
+
+def test_the_constrained_example_finds_its_optimum(tmp_path):
+    printed = figures("constrained.py", tmp_path)
+    assert printed == pytest.approx({"distance": 7, "energy": 4.9}, rel=0.05)

@@ -121,3 +121,14 @@ def test_the_squashed_density_is_that_of_its_actions():
 def test_an_output_that_is_not_finite_never_becomes_an_action():
     with pytest.raises(InputError, match="not finite"):
         policy_of(PolicyNetwork(linear()), choices(1), np.nan).action(first_steps(ONES[:1]))
+
+
+def test_an_explored_value_is_held_for_n_steps_with_chance_one_over_n():
+    options = {"temperature": 0.0, "epsilon": 1.0, "longest_repeat": 4}
+    policy = policy_of(QTableNetwork(linear()), choices(199), 0.0, **options)
+    state, actions = (), []
+    for t in range(5):
+        action, state, _ = policy.action(first_steps(ONES[:5000], min(t, 1)), state)
+        actions.append(action)
+    is_held = np.cumprod(np.equal(actions, actions[0]), 0)
+    assert_allclose(is_held.mean(1), [1, 1 / 2, 1 / 3, 1 / 4, 0], atol=0.02)

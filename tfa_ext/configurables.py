@@ -9,6 +9,7 @@ import gin
 import gin.tf.external_configurables
 
 import tfa_ext
+import tfa_ext.distributed.weights
 from tfa_ext.config import shipped
 
 for _name in tfa_ext.__all__:

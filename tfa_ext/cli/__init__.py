@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from tfa_ext._errors import InputError
-from tfa_ext.cli import commands
+from tfa_ext.cli import commands, roles
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -39,7 +39,14 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(command=function)
         return subparser
 
-    _add_run_flags(command(commands.train))
+    train = command(commands.train)
+    _add_run_flags(train)
+    train.add_argument("--actors", type=_count, metavar="N", help="collect in N more processes")
+    train.add_argument(
+        "--allow_network",
+        action="store_true",
+        help="keep the network, which a run that starts a Reverb server otherwise leaves",
+    )
     evaluate, export = command(commands.evaluate), command(commands.export)
     for each in (evaluate, export):
         each.add_argument("--root_dir", required=True, metavar="DIR", help="the run folder")
@@ -53,7 +60,31 @@ def _parser() -> argparse.ArgumentParser:
     plot.add_argument("--metric", default="episode_return", help="a column of metrics.csv")
     plot.add_argument("--output", default="curves.png", metavar="FILE", help="default: curves.png")
     command(commands.configs).add_argument("names", nargs="*", metavar="NAME", help="or `all`")
+    _add_role_flags(*map(command, (roles.server, roles.learner, roles.actor)))
     return parser
+
+
+def _add_role_flags(*parsers: argparse.ArgumentParser) -> None:
+    server, learner, actor = parsers
+    for parser in parsers:
+        _add_run_flags(parser)
+    server.add_argument("--port", type=int, required=True)
+    server.add_argument("--stay", action="store_true", help="keep serving after the run is over")
+    for client in (learner, actor):
+        client.add_argument("--replay_buffer_server_address", required=True, metavar="HOST:PORT")
+        client.add_argument(
+            "--variable_container_server_address",
+            metavar="HOST:PORT",
+            help="a second server, for the weights; by default the same one",
+        )
+    learner.add_argument(
+        "--actors",
+        type=_count,
+        default=1,
+        metavar="N",
+        help="how many rollouts make an on-policy batch",
+    )
+    actor.add_argument("--task", type=int, default=0, help="this actor's number")
 
 
 def _add_run_flags(parser: argparse.ArgumentParser) -> None:

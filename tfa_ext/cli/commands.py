@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from tfa_ext._errors import InputError, require
 from tfa_ext.cli import startup
 from tfa_ext.config import shipped
+from tfa_ext.distributed import isolation, supervisor
 
 Command = Callable[[argparse.Namespace], None]
 
@@ -16,6 +18,13 @@ Command = Callable[[argparse.Namespace], None]
 def train(flags: argparse.Namespace) -> None:
     """Train an agent, or go on with the run that the folder holds."""
     config = read_config(flags)
+    address, port = (config.value_of(f"ReverbStore.{name}") for name in ("address", "port"))
+    require(not (flags.actors and address), "--actors starts its own server: drop the address.")
+    starts_server = flags.actors or (config.value_of("UpdateSchedule.store") and not address)
+    if starts_server and not flags.allow_network:
+        isolation.leave_the_network()
+    if flags.actors:
+        sys.exit(supervisor.supervise(_passed_to_roles(flags), flags.actors, int(port or 0)))
     report(build_trainer(config, flags.root_dir).run(), flags.root_dir)
 
 
@@ -71,22 +80,22 @@ def configs(flags: argparse.Namespace) -> None:
     print(catalogue.describe(flags.names))
 
 
-def read_config(flags: argparse.Namespace) -> Any:
+def read_config(flags: argparse.Namespace, more: dict[str, Any] | None = None) -> Any:
     """Checks the files' syntax, which needs no TensorFlow."""
     from tfa_ext.config.reader import Config
 
     given = {"load_environment.name": flags.env, "STEPS": flags.steps, "Trainer.seed": flags.seed}
     steps = [] if flags.steps is None else ["Trainer.steps = %STEPS"]
-    return Config(flags.gin_file, [*flags.gin_bindings, *_bindings(given), *steps])
+    return Config(flags.gin_file, [*flags.gin_bindings, *_bindings(given | (more or {})), *steps])
 
 
-def build_trainer(config: Any, root_dir: str, **options: Any) -> Any:
+def build_trainer(config: Any, root_dir: str, kind: Any = None, **options: Any) -> Any:
     startup.load_library()
     from tfa_ext.train import Trainer
 
     config.apply()
     try:
-        return Trainer(root_dir, **options)
+        return (kind or Trainer)(root_dir, **options)
     except InputError as error:
         raise InputError(config.locate(without_gin_trail(error))) from None
 
@@ -118,6 +127,12 @@ def _restored(flags: argparse.Namespace, changes: dict[str, Any]) -> Any:
     trainer = build_trainer(config, flags.root_dir)
     trainer.restore()
     return trainer
+
+
+def _passed_to_roles(flags: argparse.Namespace) -> list[str]:
+    names = ("gin_file", "gin_bindings", "root_dir", "env", "steps", "seed")
+    lists = {name: x if isinstance(x := getattr(flags, name), list) else [x] for name in names}
+    return [f"--{name}={x}" for name, values in lists.items() for x in values if x is not None]
 
 
 def _bindings(given: dict[str, Any]) -> Sequence[str]:

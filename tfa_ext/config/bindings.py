@@ -9,7 +9,16 @@ from gin import config_parser
 
 _log = logging.getLogger("tfa_ext")
 # These say where a run is, how long, and what it shows: a resumed run may change them.
-_FREE = ("STEPS", "Trainer.steps", "Trainer.root_dir", "Trainer.progress")
+_FREE = (
+    "STEPS",
+    "Trainer.steps",
+    "Trainer.root_dir",
+    "Trainer.progress",
+    "ReverbStore.address",
+    "ReverbStore.port",
+    "ReverbStore.wait_seconds",
+    "per_actor.task",
+)
 
 
 class _Written(NamedTuple):

@@ -3,7 +3,7 @@
 from tfa_ext.networks.base import Network
 from tfa_ext.networks.ensemble import EnsembleQNetwork
 from tfa_ext.networks.policy import PolicyNetwork
-from tfa_ext.networks.preprocessing import Preprocessing
+from tfa_ext.networks.preprocessing import Preprocessing, signed_log
 from tfa_ext.networks.trunks import Trunk
 from tfa_ext.networks.values import (
     ActionValueNetwork,
@@ -22,4 +22,5 @@ __all__ = [
     "StateValueNetwork",
     "Temperature",
     "Trunk",
+    "signed_log",
 ]

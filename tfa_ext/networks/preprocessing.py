@@ -20,6 +20,13 @@ _CLIP = 10.0
 _NO_GOAL = Goal()
 
 
+@configurable
+def signed_log(values: Any) -> tf.Tensor:
+    """sign(x) log(1 + |x|), for observations or rewards that span orders of magnitude."""
+    values = tf.cast(values, tf.float32)
+    return tf.sign(values) * tf.math.log1p(tf.abs(values))
+
+
 class RunningMoments(tf.Module):
     """The mean and variance of everything seen so far; 0 and 1 before anything is."""
 

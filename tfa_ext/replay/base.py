@@ -1,6 +1,7 @@
 """The interface of a memory, and the ring buffer behind those that live in this process."""
 
 import os
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -56,6 +57,20 @@ class Memory:
     def update_priorities(self, keys: np.ndarray, errors: np.ndarray) -> None:
         raise NotImplementedError
 
+    def open(self, folder: Path | None = None) -> None:
+        """Called before a run in `folder` begins or goes on."""
+
+    def close(self) -> None:
+        """Called when it ends."""
+
+    def shortage(self) -> str:
+        """What to add to the message that too little is stored."""
+        return ""
+
+    def figures(self) -> dict[str, float]:
+        """Scalars to log."""
+        return {}
+
     def schedules(self) -> list[Any]:
         """Its options that may be schedules."""
         return []
@@ -76,7 +91,7 @@ class Ring(Memory):
 
     def __init__(self, capacity: int) -> None:
         require(capacity >= 2, f"A memory's capacity must be at least 2 rows, not {capacity}.")
-        self._capacity = capacity
+        self.capacity = capacity
 
     def build(self, row_format: RowFormat, window: Window, unit: Unit, seed: int) -> None:
         require(not hasattr(self, "_rows"), "This memory is in use: make a new one.")
@@ -89,7 +104,7 @@ class Ring(Memory):
         self._count = 0  # Rows ever added.
         self._forgotten = 0  # Rows that were already overwritten when the ring last grew.
         self._width, self._width_since = 0, 0  # The present B, and the first row that had it.
-        self._allocate(self._capacity)
+        self._allocate(self.capacity)
 
     def add(self, rows: np.ndarray, is_new_source: bool = False) -> None:
         width, size = rows.shape[1], rows.size
@@ -99,20 +114,20 @@ class Ring(Memory):
             if is_new_source or not is_joined:
                 self._cut(np.arange(self._count - self._width, self._count), rows[0], is_new_source)
         if width != self._width:
-            require(2 * width <= self._capacity, f"capacity is too small for {width} environments.")
+            require(2 * width <= self.capacity, f"capacity is too small for {width} environments.")
             self._width, self._width_since = width, self._count
-        kept = min(size, self._capacity)
+        kept = min(size, self.capacity)
         places = self._places(self._count + size - kept, kept)
         self._raw[places] = rows.view(self._format.raw).reshape(-1)[size - kept :]
         self._strides[places] = width
         self._count += size
 
     def get_state(self) -> dict[str, Any]:
-        used = min(self._count, self._capacity)
+        used = min(self._count, self.capacity)
         return {
             "rows": self._raw[:used].view(np.uint8),
             "strides": self._strides[:used],
-            "sizes": [self._capacity, self._count, self._width, self._width_since, self._forgotten],
+            "sizes": [self.capacity, self._count, self._width, self._width_since, self._forgotten],
             "random": self._random.bit_generator.state,
         }
 
@@ -128,7 +143,7 @@ class Ring(Memory):
 
     @property
     def _oldest(self) -> int:
-        return max(self._count - self._capacity, self._forgotten)
+        return max(self._count - self.capacity, self._forgotten)
 
     def _allocate(self, capacity: int) -> None:
         needed = capacity * (self._format.dtype.itemsize + 4)
@@ -138,32 +153,32 @@ class Ring(Memory):
             f"A memory of {capacity:,} rows needs {needed / 2**30:,.1f} GiB, and this machine has "
             f"{present / 2**30:,.1f}: lower its capacity.",
         )
-        self._capacity, self._rows = capacity, np.zeros(capacity, self._format.dtype)
+        self.capacity, self._rows = capacity, np.zeros(capacity, self._format.dtype)
         self._raw, self._strides = self._rows.view(self._format.raw), np.zeros(capacity, np.int32)
         self._types, self._next_types = self._rows["step_type"], self._rows["next_step_type"]
 
     def _places(self, first: int, size: int) -> Any:
-        start = first % self._capacity
-        if start + size <= self._capacity:
+        start = first % self.capacity
+        if start + size <= self.capacity:
             return slice(start, start + size)
-        return np.arange(start, start + size) % self._capacity
+        return np.arange(start, start + size) % self.capacity
 
     def _take(self, numbers: np.ndarray) -> np.ndarray:
-        return self._raw.take(numbers % self._capacity).view(self._format.dtype)
+        return self._raw.take(numbers % self.capacity).view(self._format.dtype)
 
     def _cut(self, tails: np.ndarray, following: np.ndarray, is_new_source: bool) -> None:
         if len(following) == len(tails) and not is_new_source:
-            tails = tails[self._next_types[tails % self._capacity] != following["step_type"]]
+            tails = tails[self._next_types[tails % self.capacity] != following["step_type"]]
         before = tails[tails - self._width >= max(self._oldest, self._width_since)] - self._width
-        before = before[self._types[before % self._capacity] != LAST] % self._capacity
+        before = before[self._types[before % self.capacity] != LAST] % self.capacity
         self._next_types[before] = LAST
-        tails = tails % self._capacity
+        tails = tails % self.capacity
         self._types[tails], self._next_types[tails], self._strides[tails] = LAST, FIRST, 0
 
     def _final_steps(self) -> np.ndarray:
         """The row number of the last step of each episode whose boundary row is in, oldest first."""
         numbers = np.arange(self._oldest, self._count)
-        places = numbers % self._capacity
+        places = numbers % self.capacity
         is_final = (self._next_types[places] == LAST) & (self._types[places] != LAST)
         return numbers[is_final & (numbers + self._strides[places] < self._count)]
 
@@ -174,9 +189,9 @@ class Ring(Memory):
         return self._take(np.stack([np.pad(e, (0, length - len(e)), "edge") for e in episodes]))
 
     def _episode(self, final: int) -> np.ndarray:
-        stride = self._strides[final % self._capacity]
+        stride = self._strides[final % self.capacity]
         numbers = np.arange(final, self._oldest - 1, -stride)
-        places = numbers % self._capacity
+        places = numbers % self.capacity
         is_foreign = (self._types[places] == LAST) | (self._strides[places] != stride)
         length = np.argmax(is_foreign) if is_foreign.any() else len(numbers)
         return np.append(numbers[:length][::-1], final + stride)

@@ -37,17 +37,17 @@ class PrioritizedMemory(UniformMemory):
             alpha >= 0 and epsilon > 0, "alpha cannot be negative, and epsilon must be positive."
         )
         require_fraction(beta, "beta")
-        self._alpha, self._beta, self._epsilon = alpha, beta, epsilon
+        self.alpha, self._beta, self._epsilon = alpha, beta, epsilon
 
     def build(self, row_format: RowFormat, window: Window, unit: Unit, seed: int) -> None:
         require(unit == "timesteps", "Priorities belong to windows: use unit='timesteps'.")
         super().build(row_format, window, unit, seed)
-        self._tree, self._highest = _SumTree(self._capacity), 1.0
+        self._tree, self._highest = _SumTree(self.capacity), 1.0
 
     def add(self, rows: np.ndarray, is_new_source: bool = False) -> None:
         super().add(rows, is_new_source)
         added = np.arange(max(self._count - rows.size, self._oldest), self._count)
-        self._tree.set(added % self._capacity, self._highest)
+        self._tree.set(added % self.capacity, self._highest)
 
     def sample(self, size: int, batches: int, upcoming: np.ndarray | None) -> Sample | None:
         numbers = self._draw_windows(batches * size) if self._tree.total else None
@@ -55,36 +55,43 @@ class PrioritizedMemory(UniformMemory):
             return None
         numbers = numbers.reshape(batches, size, -1)
         keys = numbers[..., 0]
-        weights = self._tree.leaves[keys % self._capacity] ** -float(value(self._beta))
-        weights /= weights.max(1, keepdims=True)
-        return Sample(self._take(numbers), weights.astype(np.float32), keys)
+        weights = self.importance(self._tree.leaves[keys % self.capacity])
+        return Sample(self._take(numbers), weights, keys)
+
+    def importance(self, chances: np.ndarray) -> np.ndarray:
+        """Weights, [batches, B], from anything proportional to the probabilities."""
+        weights = chances ** -float(value(self._beta))
+        return (weights / weights.max(1, keepdims=True)).astype(np.float32)
+
+    def bounded(self, errors: np.ndarray) -> np.ndarray:
+        """error + epsilon, made finite."""
+        return np.clip(np.nan_to_num(errors.astype(np.float64)), *_ERROR_RANGE) + self._epsilon
 
     def update_priorities(self, keys: np.ndarray, errors: np.ndarray) -> None:
         is_kept = keys >= self._oldest
-        errors = np.clip(np.nan_to_num(errors[is_kept].astype(np.float64)), *_ERROR_RANGE)
-        priorities = (errors + self._epsilon) ** self._alpha
-        self._tree.set(keys[is_kept] % self._capacity, priorities)
+        priorities = self.bounded(errors[is_kept]) ** self.alpha
+        self._tree.set(keys[is_kept] % self.capacity, priorities)
         self._highest = float(priorities.max(initial=self._highest))
 
     def schedules(self) -> list[Any]:
         return [self._beta]
 
     def get_state(self) -> dict[str, Any]:
-        priorities = self._tree.leaves[: min(self._count, self._capacity)]
+        priorities = self._tree.leaves[: min(self._count, self.capacity)]
         return {**super().get_state(), "priorities": priorities, "highest": self._highest}
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
-        self._tree, self._highest = _SumTree(self._capacity), state["highest"]
+        self._tree, self._highest = _SumTree(self.capacity), state["highest"]
         self._tree.set(np.arange(len(state["priorities"])), state["priorities"])
 
     def _draw_starts(self, count: int) -> np.ndarray:
         places = self._tree.find(self._random.random(count))
-        return self._oldest + (places - self._oldest) % self._capacity
+        return self._oldest + (places - self._oldest) % self.capacity
 
     def _reject(self, starts: np.ndarray, is_useless: np.ndarray) -> None:
         if is_useless.any():
-            self._tree.set(starts[is_useless] % self._capacity, 0.0)
+            self._tree.set(starts[is_useless] % self.capacity, 0.0)
 
 
 class _SumTree:

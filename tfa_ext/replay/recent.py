@@ -33,12 +33,12 @@ class RecentMemory(Ring):
 
     def add(self, rows: np.ndarray, is_new_source: bool = False) -> None:
         wanted = self._count + rows.size + rows.shape[1] - self._needed_from
-        if wanted > self._capacity:
+        if wanted > self.capacity:
             numbers = np.arange(self._oldest, self._count)
-            kept = self._raw[numbers % self._capacity], self._strides[numbers % self._capacity]
+            kept = self._raw[numbers % self.capacity], self._strides[numbers % self.capacity]
             self._forgotten = self._oldest
             self._allocate(2 * wanted)
-            self._raw[numbers % self._capacity], self._strides[numbers % self._capacity] = kept
+            self._raw[numbers % self.capacity], self._strides[numbers % self.capacity] = kept
         super().add(rows, is_new_source)
 
     def sample(self, size: int, batches: int, upcoming: np.ndarray | None) -> Sample | None:

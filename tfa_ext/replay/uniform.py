@@ -30,16 +30,16 @@ class UniformMemory(Ring):
             "trained_steps=1, or use a RecentMemory.",
         )
         require(
-            self._capacity > (window.length or 0),
-            f"A capacity of {self._capacity} cannot hold a window of {window.length} rows.",
+            self.capacity > (window.length or 0),
+            f"A capacity of {self.capacity} cannot hold a window of {window.length} rows.",
         )
         super().build(row_format, window, unit, seed)
 
     def add(self, rows: np.ndarray, is_new_source: bool = False) -> None:
         if rows.shape[1] != self._width:
             require(
-                rows.shape[1] * (self._window.length or 1) <= self._capacity,
-                f"A capacity of {self._capacity} is too small for {rows.shape[1]} environments.",
+                rows.shape[1] * (self._window.length or 1) <= self.capacity,
+                f"A capacity of {self.capacity} is too small for {rows.shape[1]} environments.",
             )
         super().add(rows, is_new_source)
 
@@ -66,9 +66,9 @@ class UniformMemory(Ring):
             numbers = np.empty((self._window.length, missing + missing // 4 + 8), np.int64)
             numbers[0] = self._draw_starts(numbers.shape[1])
             for now, following in zip(numbers, numbers[1:]):
-                np.add(now, self._strides.take(now % self._capacity), out=following)
+                np.add(now, self._strides.take(now % self.capacity), out=following)
             is_whole = numbers[-1] < self._count
-            is_useless = self._types[numbers[self._window.burn_in] % self._capacity] == LAST
+            is_useless = self._types[numbers[self._window.burn_in] % self.capacity] == LAST
             self._reject(numbers[0], is_whole & is_useless)
             found.append(numbers.T[is_whole & ~is_useless][:missing])
             missing -= len(found[-1])

@@ -38,9 +38,11 @@ class Checkpoints:
 
     def save(self, steps: int, state: dict[str, Any]) -> None:
         def write(file: IO[bytes]) -> None:
-            with zipfile.ZipFile(file, "w") as archive:
-                with archive.open(_MEMBER, "w", force_zip64=True) as member:
-                    pickle.dump({"format_version": FORMAT_VERSION, **state}, member, protocol=5)
+            with (
+                zipfile.ZipFile(file, "w") as archive,
+                archive.open(_MEMBER, "w", force_zip64=True) as member,
+            ):
+                pickle.dump({"format_version": FORMAT_VERSION, **state}, member, protocol=5)
 
         self._folder.mkdir(exist_ok=True)
         path = self._folder / f"{steps:012d}.ckpt"

@@ -25,9 +25,17 @@ _log = logging.getLogger("tfa_ext")
 class Loop:
     """State can be saved between any two iterations."""
 
-    def iterate(self, summarize: bool) -> tuple[np.ndarray, Outcome | None]:
+    def iterate(self, summarize: bool) -> tuple[np.ndarray | None, Outcome | None]:
         """Collects records, [T, B], and then trains if an update is due."""
         raise NotImplementedError
+
+    def most_steps(self) -> int:
+        """At least as many steps as will be collected before the next update."""
+        raise NotImplementedError
+
+    def figures(self) -> dict[str, float]:
+        """Scalars to log, about the time since the last call."""
+        return {}
 
     def get_state(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -59,6 +67,9 @@ class SteppedLoop(Loop):
         rows = collector.collect(actor, count, schedule.unit == "episodes")
         schedule.add(rows, collector.upcoming(actor) if schedule.memory.is_on_policy else None)
         return rows, schedule.train_if_due(summarize)
+
+    def most_steps(self) -> int:
+        return self._schedule.rows_until_due(self._collector.width) * self._collector.width
 
     def get_state(self) -> dict[str, Any]:
         return {
@@ -96,6 +107,9 @@ class FusedLoop(Loop):
         schedule.seen["updates"] += 1
         schedule.mark_updated()
         return rows, outcome
+
+    def most_steps(self) -> int:
+        return self._schedule.batch_size * self._environment.batch_size
 
     def get_state(self) -> dict[str, Any]:
         return {"variables": [variable.numpy() for variable in self._variables]}

@@ -31,7 +31,7 @@ class Progress:
         metrics: Sequence[Any],
     ) -> None:
         self._format, self._metrics = row_format, metrics
-        self._observers = [
+        self.observers = [
             _with_tensors(observer) if isinstance(observer, tf.Module) else observer
             for observer in (*observers, *metrics)
         ]
@@ -57,15 +57,21 @@ class Progress:
     def wall_seconds(self) -> float:
         return self._earlier_seconds + time.perf_counter() - self._began
 
-    def add(self, rows: np.ndarray, outcome: Outcome | None) -> None:
-        self._tally.add(self._format.rewards(rows), rows["next_step_type"] == LAST)
+    def add(self, rows: np.ndarray | None, outcome: Outcome | None) -> None:
         if outcome:
             self._skipped += outcome.skipped
             self._figures = outcome.figures or self._figures
-        for row in rows if self._observers else ():
+        if rows is None:
+            return
+        self._tally.add(self._format.rewards(rows), rows["next_step_type"] == LAST)
+        for row in rows if self.observers else ():
             trajectory = tf.nest.map_structure(np.array, self._format.unpack(row))
-            for observer in self._observers:
+            for observer in self.observers:
                 observer(trajectory)
+
+    def add_episode(self, total: Any, length: int) -> None:
+        """Counts an episode that was played elsewhere."""
+        self._tally.finished.append((0, total, length))
 
     def show(self, steps: int, now: float, force: bool = False) -> None:
         if force or now - self._shown_at >= self._pause:

@@ -12,9 +12,10 @@ from tfa_ext._configurable import configurable
 from tfa_ext._errors import InputError, require
 from tfa_ext._names import LAST
 from tfa_ext.agents import ModularAgent, faults, summaries
-from tfa_ext.replay import Memory, RecentMemory, UniformMemory
-from tfa_ext.replay.base import Unit, Window
+from tfa_ext.replay import Memory, RecentMemory, ReverbStore, UniformMemory
+from tfa_ext.replay.base import Sample, Unit, Window
 from tfa_ext.replay.rows import RowFormat
+from tfa_ext.replay.tables import moved_to
 from tfa_ext.schedules import Count
 from tfa_ext.train.updates import CompiledUpdates, Outcome
 
@@ -46,6 +47,7 @@ class UpdateSchedule:
         By default `batch_size`.
       start: until then, a `Trainer` fills a replay with random allowed actions.
       repeats: how many updates to make each time, each on its own batch, in one compiled call.
+      store: keeps the memory in a Reverb table instead of this process.
       seed: for sampling. By default it follows from the agent's.
     """
 
@@ -58,9 +60,11 @@ class UpdateSchedule:
         frequency: Any = None,
         start: Count = 0,
         repeats: int = 1,
+        store: ReverbStore | None = None,
         seed: int | None = None,
     ) -> None:
         memory = memory or (UniformMemory() if agent.update.window else RecentMemory())
+        memory = moved_to(store, memory) if store else memory
         self.agent, self.memory, self.repeats = agent, memory, repeats
         self.unit: Unit = unit or ("rows" if memory.is_on_policy else "timesteps")
         require(callable(batch_size) or batch_size >= 1, f"batch_size cannot be {batch_size}.")
@@ -80,7 +84,7 @@ class UpdateSchedule:
         self.seen = dict.fromkeys(("timesteps", "episodes", "rows", "updates"), 0)
         self._counted = dict(self.seen)  # The part of `seen` that the agent's counters have.
         self._last_update, self._was_offline = 0, False
-        self._upcoming: np.ndarray | None = None
+        self.upcoming: np.ndarray | None = None
         self._read_options()
 
     def __call__(self, trajectory: Trajectory) -> Any:
@@ -113,17 +117,17 @@ class UpdateSchedule:
         rows = np.atleast_2d(self._stored.pack(complete)).T.copy()
         _require_finite(rows, self._stored)
         self.memory.add(rows, is_new_source=True)
-        self._was_offline, self._upcoming = True, None
+        self._was_offline, self.upcoming = True, None
         return self.counts()
 
     def update(self) -> Counts:
         """Trains once, whatever the schedule says."""
         outcome = self._train(1, bool(tf.summary.should_record_summaries()))
-        require(
-            outcome,
-            f"The memory holds too little for a batch of {self.batch_size} {self.unit}: "
-            "give it more experience, or lower batch_size.",
-        )
+        if outcome is None:
+            raise InputError(
+                f"The memory holds too little for a batch of {self.batch_size} {self.unit}: "
+                f"give it more experience, or lower batch_size.{self.memory.shortage()}"
+            )
         self._write(outcome)
         return self.counts()
 
@@ -139,7 +143,7 @@ class UpdateSchedule:
             rows = self._with_bootstraps(rows)
             upcoming = None if upcoming is None else self._with_bootstraps(upcoming[np.newaxis])[0]
         self.memory.add(rows, self._was_offline)
-        self._was_offline, self._upcoming = False, upcoming
+        self._was_offline, self.upcoming = False, upcoming
         self.count(rows)
 
     def count(self, rows: np.ndarray) -> None:
@@ -155,6 +159,15 @@ class UpdateSchedule:
         if outcome:
             self.mark_updated()
         return outcome
+
+    def train_all_due(self, summarize: bool) -> Outcome | None:
+        """Unlike `train_if_due`, makes up for every `frequency` that has passed."""
+        self._last_update = max(self._last_update, self.start - self.frequency)
+        last, skipped = None, 0
+        while self._missing() <= 0 and (outcome := self._train(self.repeats, summarize)):
+            self._last_update += self.frequency
+            last, skipped = outcome, skipped + outcome.skipped
+        return last._replace(skipped=skipped) if last else None
 
     def mark_updated(self) -> None:
         self._last_update = self.seen[self.unit]
@@ -221,11 +234,12 @@ class UpdateSchedule:
         self.batch_size, self.frequency, self.start = max(size, 1), max(frequency, 1), start
 
     def _train(self, repeats: int, summarize: bool) -> Outcome | None:
-        sample = self.memory.sample(self.batch_size, repeats, self._upcoming)
-        if sample is None:
-            return None
+        sample = self.memory.sample(self.batch_size, repeats, self.upcoming)
+        return None if sample is None else self.train_on(sample, summarize)
+
+    def train_on(self, sample: Sample, summarize: bool) -> Outcome:
         outcome = self.updates(sample, *self.take_uncounted(), summarize)
-        self.seen["updates"] += repeats
+        self.seen["updates"] += outcome.updates
         if sample.keys is not None:
             require(outcome.errors.size, "Priorities need an objective that fits a value.")
             self.memory.update_priorities(sample.keys.ravel(), outcome.errors.ravel())

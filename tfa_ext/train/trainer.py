@@ -26,7 +26,7 @@ from tfa_ext.train.export import export_policy
 from tfa_ext.train.folder import RunFolder
 from tfa_ext.train.front import Front
 from tfa_ext.train.logs import Logs
-from tfa_ext.train.loops import make_loop
+from tfa_ext.train.loops import Loop, make_loop
 from tfa_ext.train.progress import Progress
 from tfa_ext.train.schedule import UpdateSchedule
 
@@ -57,6 +57,8 @@ class Trainer:
       callbacks: get each logged row as a dict. One that returns True finishes the run early.
       front: the sweep that ends a run in which preferences are drawn.
     """
+
+    has_actors = False
 
     def __init__(
         self,
@@ -115,6 +117,7 @@ class Trainer:
         require(self._front or not front, "A front needs a scalarizer that draws preferences.")
         bindings.warn_of_unused()
         settings = {**bindings.settings(), "seed": str(seed), "environments": str(width)}
+        settings |= {"--actors": "given"} if self.has_actors else {}
         self._folder = RunFolder(root_dir, bindings.text(), settings)
 
     def run(self) -> dict[str, Any]:
@@ -129,9 +132,10 @@ class Trainer:
             if state and state["has_ended"] and state["steps"] >= self._steps and result:
                 self._restore_variables(state["variables"])
                 return result
-            self._loop = make_loop(
-                self.environment, self.schedule, _seeds.derive(self._seed, "acting")
-            )
+            self.schedule.memory.open(self._folder.path)
+            if not self.has_actors:
+                stack.callback(self.schedule.memory.close)
+            self._loop = self._make_loop()
             self._logs = Logs(self._folder.path, state["rows"] if state else ())
             stack.callback(self._logs.close)
             self._has_ended, self._scores, self._logged = False, {}, 0
@@ -153,15 +157,18 @@ class Trainer:
         with self._eval_environment(f"evaluation {seed}") as environment:
             return self._evaluator(environment, episodes).returns
 
+    def _make_loop(self) -> Loop:
+        return make_loop(self.environment, self.schedule, _seeds.derive(self._seed, "acting"))
+
     def _train(self, caught: list[int]) -> None:
         seen, schedule, progress = self.schedule.seen, self.schedule, self._progress
-        width, save_at = self.environment.batch_size, 0.0
+        save_at = 0.0
         progress.start(seen["timesteps"], self._steps, self._shows_progress)
         try:
             while not (self._has_ended or caught):
                 intervals = filter(None, (self._log_interval, self._eval_interval))
                 log_at = min(self._steps, *((self._logged // n + 1) * n for n in intervals))
-                most = seen["timesteps"] + schedule.rows_until_due(width) * width
+                most = seen["timesteps"] + self._loop.most_steps()
                 rows, outcome = self._loop.iterate(summarize=most >= log_at)
                 progress.add(rows, outcome)
                 if not save_at:  # Before the first row, so that no log is without a checkpoint.
@@ -180,6 +187,7 @@ class Trainer:
     def _log(self) -> None:
         steps, interval = self.schedule.seen["timesteps"], self._eval_interval
         row = self._progress.row(self.schedule.seen)
+        row |= self.schedule.memory.figures() | self._loop.figures()
         is_last = steps >= self._steps
         if is_last or (interval and steps // interval > self._logged // interval):
             row |= self._evaluate()

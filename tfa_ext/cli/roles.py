@@ -1,0 +1,75 @@
+"""The three roles of a run with actors, each as a command of its own."""
+
+import argparse
+import logging
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from tfa_ext.cli import commands, startup
+
+_SECONDS_FOR_ACTORS_TO_NOTICE = 5
+
+
+def server(flags: argparse.Namespace) -> None:
+    """Hold a run's Reverb tables. It listens on every interface, with no authentication."""
+    parts = _build(flags, {"ReverbStore.port": flags.port})
+    from tfa_ext.distributed.weights import RunIsOver
+
+    parts.check_folder()
+    parts.memory.open(Path(flags.root_dir), parts.board.tables())
+    try:
+        while True:
+            time.sleep(0.5)
+            if not flags.stay:
+                parts.board.raise_if_over(parts.memory.connection.info())
+    except RunIsOver:
+        time.sleep(_SECONDS_FOR_ACTORS_TO_NOTICE)
+    _exit()
+
+
+def learner(flags: argparse.Namespace) -> None:
+    """Train on what actors send, publish the weights, and keep the run folder."""
+    parts = _build(flags, _client_bindings(flags), is_quiet=False)
+    parts.connect(flags.variable_container_server_address)
+    commands.report(parts.learn(flags.actors), flags.root_dir)
+    _exit()
+
+
+def actor(flags: argparse.Namespace) -> None:
+    """Play with the learner's newest weights, and send the experience to the server."""
+    # A replaced actor must not play its predecessor's episodes again.
+    seed = hash((flags.task, time.time_ns())) % 2**31
+    parts = _build(flags, {**_client_bindings(flags), "per_actor.task": flags.task}, seed=seed)
+    from tfa_ext.distributed.actor import act
+
+    parts.connect(flags.variable_container_server_address)
+    act(parts, seed)
+    _exit()
+
+
+def _client_bindings(flags: argparse.Namespace) -> dict[str, Any]:
+    return {"ReverbStore.address": flags.replay_buffer_server_address}
+
+
+def _build(
+    flags: argparse.Namespace, bindings: dict[str, Any], is_quiet: bool = True, **options: Any
+) -> Any:
+    flags.gin_file = [*flags.gin_file, "reverb.gin"]
+    config = commands.read_config(flags, bindings)
+    startup.load_library()
+    from tfa_ext.distributed.learner import RoleTrainer
+
+    logging.disable(logging.WARNING if is_quiet else logging.NOTSET)  # The learner warns for all.
+    parts = commands.build_trainer(config, flags.root_dir, RoleTrainer, **options)
+    logging.disable(logging.NOTSET)
+    parts.prepare()
+    return parts
+
+
+def _exit() -> None:
+    """A thread may still be blocked inside Reverb, and tearing it down can hang."""
+    sys.stdout.flush()
+    os._exit(0)

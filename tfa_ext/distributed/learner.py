@@ -1,0 +1,153 @@
+"""The learner: a `Trainer` whose experience comes from actors."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from tfa_ext._errors import require
+from tfa_ext.distributed.weights import WeightBoard
+from tfa_ext.replay.base import Sample
+from tfa_ext.replay.connection import Connection
+from tfa_ext.replay.tables import Delivery, ReplayTable, TableMemory
+from tfa_ext.train import Trainer, UpdateSchedule
+from tfa_ext.train.loops import Loop
+from tfa_ext.train.progress import Progress
+from tfa_ext.train.updates import Outcome
+
+_IDLE_SECONDS = 0.002
+_REPLAY_STEPS_PER_DELIVERY = 64
+
+
+class RoleTrainer(Trainer):
+    """Every role builds one from the same config, and so has the same agent and tables."""
+
+    has_actors = True
+
+    def prepare(self) -> None:
+        memory, schedule = self.schedule.memory, self.schedule
+        assert isinstance(memory, TableMemory)
+        require(
+            schedule.is_one_update_per_rollout or not memory.is_on_policy,
+            "Actors send whole rollouts: use unit='rows', with one update for each batch.",
+        )
+        require(schedule.frequency < np.inf, "With actors, frequency cannot be 'never'.")
+        require(
+            not self._progress.observers, "Rows stay with the actors: drop observers and metrics."
+        )
+        self.memory, self.board = memory, WeightBoard(self.agent, memory.store)
+        share = max(_REPLAY_STEPS_PER_DELIVERY // self.environment.batch_size, 1)
+        self.rows_per_delivery = schedule.batch_size if memory.is_on_policy else share
+
+    def connect(self, variables_address: str | None) -> None:
+        self.memory.open()
+        connection, store = self.memory.connection, self.memory.store
+        if variables_address not in (None, store.address):
+            connection = Connection(variables_address, store.wait_seconds)
+        self.board.connect(connection)
+
+    def check_folder(self) -> None:
+        self._folder.load()
+
+    def learn(self, actors: int) -> dict[str, Any]:
+        self._actors = actors
+        result = self.run()
+        for connection in {self.memory.connection, self.board.connection}:
+            self.board.announce_over(connection)
+        return result
+
+    def _make_loop(self) -> Loop:
+        steps = self.rows_per_delivery * self.environment.batch_size
+        return RemoteLoop(self.schedule, self.board, self._progress, self._actors, steps)
+
+
+class RemoteLoop(Loop):
+    """An iteration takes at most one delivery from the queue.
+
+    Replay gets the updates that the delivered steps are due, and the short queue holds actors back
+    meanwhile, so the ratio of updates to steps is the one in the config. An agent that accepts
+    stale data trains on each rollout as it comes. Any other waits for a rollout from every actor,
+    all played with its present weights, and drops the rest.
+    """
+
+    def __init__(
+        self,
+        schedule: UpdateSchedule,
+        board: WeightBoard,
+        progress: Progress,
+        actors: int,
+        steps: int,
+    ) -> None:
+        self._schedule, self._board, self._progress, self._steps = schedule, board, progress, steps
+        self._memory: Any = schedule.memory
+        self._accepts_stale = schedule.agent.update.accepts_stale_data
+        self._wanted = 1 if self._accepts_stale else actors
+        self._rollouts: list[np.ndarray] = []
+        self._lags: list[int] = []
+        self._has_begun = False
+
+    def most_steps(self) -> int:
+        return self._steps * self._wanted
+
+    def iterate(self, summarize: bool) -> tuple[None, Outcome | None]:
+        memory = self._memory
+        if not self._has_begun:  # By now any checkpoint is restored.
+            self._has_begun = True
+            memory.connection.call(lambda: memory.connection.client.reset(memory.queue_name))
+            self._publish()
+        if not memory.connection.info()[memory.queue_name].current_size:
+            time.sleep(_IDLE_SECONDS)
+            return None, None
+        delivery = memory.receive()
+        self._count(delivery.news)
+        learn = self._from_rollouts if memory.is_on_policy else self._from_replay
+        outcome = learn(delivery, summarize)
+        if outcome or not memory.is_on_policy:
+            self._publish()
+        return None, outcome
+
+    def figures(self) -> dict[str, float]:
+        lags, self._lags = self._lags, []
+        figures = {"policy_lag": float(np.mean(lags))} if lags else {}
+        if self._memory.is_on_policy:
+            info = self._memory.connection.info()[self._memory.queue_name]
+            figures |= {"table_size": info.current_size}
+        return figures
+
+    def get_state(self) -> dict[str, Any]:
+        return {}
+
+    def set_state(self, state: dict[str, Any]) -> bool:
+        return False
+
+    def _count(self, news: np.ndarray) -> None:
+        timesteps, episodes, finished = map(int, news[:3])
+        self._schedule.seen["timesteps"] += timesteps
+        self._schedule.seen["episodes"] += episodes
+        width = 1 + len(self._schedule.agent.reward_names)
+        for length, *total in news[3 : 3 + finished * width].reshape(-1, width):
+            self._progress.add_episode(np.squeeze(total), int(length))
+
+    def _from_rollouts(self, delivery: Delivery, summarize: bool) -> Outcome | None:
+        lag = self._version() - delivery.version
+        if lag and not self._accepts_stale:
+            return None
+        self._lags.append(lag)
+        self._rollouts.append(delivery.rows.view(self._memory.format.raw))
+        if len(self._rollouts) < self._wanted:
+            return None
+        rows, self._rollouts = np.concatenate(self._rollouts).view(delivery.rows.dtype), []
+        return self._schedule.train_on(Sample(rows[np.newaxis]), summarize)
+
+    def _from_replay(self, delivery: Delivery, summarize: bool) -> Outcome | None:
+        self._lags.append(self._version() - delivery.version)
+        return self._schedule.train_all_due(summarize)
+
+    def _version(self) -> int:
+        return int(self._schedule.agent.counters.updates)
+
+    def _publish(self) -> None:
+        self._schedule.sync()
+        if isinstance(self._memory, ReplayTable) and self._memory.wants_errors:
+            self._board.priority.assign(self._memory.highest_priority)
+        self._board.push()

@@ -1,0 +1,166 @@
+"""Reverb servers and clients that cannot hang.
+
+Most of Reverb's calls block for ever once a server is gone, and ignore Ctrl-C meanwhile.
+"""
+
+import concurrent.futures
+import logging
+import queue
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+from tfa_ext._errors import InputError, require
+
+_Result = TypeVar("_Result")
+_log = logging.getLogger("tfa_ext")
+_SECONDS_UNTIL_GONE = 6
+_ITEMS_PER_EPISODE = 256
+_COMPARED = ("max_size", "max_times_sampled", "sampler_options", "remover_options")
+
+
+def import_reverb() -> Any:
+    try:
+        import reverb
+    except ImportError:
+        raise InputError("This needs dm-reverb 0.14.0, which exists for Linux on x86-64.") from None
+    return reverb
+
+
+def start_server(tables: Sequence[Any], port: int | None, folder: Path | None) -> Any:
+    """Loads the checkpoint in `folder`, which must hold nothing else: Reverb deletes the rest."""
+    reverb = import_reverb()
+    if port is not None:  # Reverb would share a taken port in silence.
+        try:
+            socket.create_server(("", port)).close()
+        except (OSError, OverflowError) as error:
+            raise InputError(f"Port {port} cannot be used ({error}): choose another.") from None
+    checkpointer = folder and reverb.checkpointers.DefaultCheckpointer(str(folder))
+    try:
+        server = reverb.Server(tables, port, checkpointer)
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"The replay in '{folder}' is damaged or another run's: {error}") from None
+    is_private = [name for _, name in socket.if_nameindex()] == ["lo"]
+    _log.warning(
+        "Reverb listens on port %d of every interface, with no authentication. %s",
+        server.port,
+        "This run has only a loopback network, so nothing outside can reach it."
+        if is_private
+        else "Anyone who reaches it can read and change the data: shield it with a firewall.",
+    )
+    return server
+
+
+class Connection:
+    """A client whose blocking calls go through `call`.
+
+    Attributes:
+      on_wait: gets the tables' info about once a second while a call blocks. It may raise.
+    """
+
+    def __init__(self, address: str, wait_seconds: int = _SECONDS_UNTIL_GONE) -> None:
+        self._reverb, self.address = import_reverb(), address
+        self.on_wait: Callable[[dict[str, Any]], None] = lambda _: None
+        # A fresh client for each try, since one that has failed waits ever longer to reconnect.
+        deadline = time.monotonic() + wait_seconds
+        while not self._connects():
+            require(
+                time.monotonic() < deadline,
+                f"No Reverb server answers at {address}: start one, or check the address.",
+            )
+        self._calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        threading.Thread(target=_work, args=[self._calls], daemon=True).start()
+
+    def info(self) -> dict[str, Any]:
+        try:
+            return self.client.server_info(_SECONDS_UNTIL_GONE)
+        except (self._reverb.DeadlineExceededError, RuntimeError):
+            raise InputError(
+                f"The Reverb server at {self.address} has stopped answering."
+            ) from None
+
+    def require_tables(self, tables: Sequence[Any]) -> None:
+        """A server's checkpoint overrides its configuration, so even our own is checked."""
+        found = self.info()
+        for table in tables:
+            require(
+                table.name in found,
+                f"The server at {self.address} has the tables {sorted(found)}, and no "
+                f"'{table.name}'. It belongs to another run: give every role the same config.",
+            )
+            wanted, given = table.info, found[table.name]
+            changes = [key for key in _COMPARED if getattr(wanted, key) != getattr(given, key)]
+            changes += ["signature"] * (_shapes(wanted) != _shapes(given))
+            require(
+                not changes, f"The table '{table.name}' at {self.address} differs in {changes}."
+            )
+
+    def call(self, function: Callable[[], _Result]) -> _Result:
+        """Runs `function` on another thread, for as long as the server lives."""
+        future: concurrent.futures.Future[_Result] = concurrent.futures.Future()
+        self._calls.put((function, future))
+        while True:
+            try:
+                return future.result(1)
+            except concurrent.futures.TimeoutError:
+                self.on_wait(self.info())
+            except (RuntimeError, tf.errors.OpError):
+                self.info()  # It explains the error if the server is gone.
+                raise
+
+    def close(self) -> None:
+        self._calls.put(None)
+
+    def _connects(self) -> bool:
+        self.client = self._reverb.Client(self.address)
+        try:
+            self.client.server_info(1)
+        except self._reverb.DeadlineExceededError:
+            return False
+        except (RuntimeError, ValueError):
+            time.sleep(0.5)
+            return False
+        return True
+
+
+class ItemWriter:
+    """Writes each nest of arrays whole, as one validated item."""
+
+    def __init__(self, connection: Connection, table: str) -> None:
+        self._connection, self._table, self._appended = connection, table, 0
+        self._writer = connection.call(lambda: connection.client.trajectory_writer(1))
+
+    def write(self, items: Sequence[Any], priority: float = 1.0, may_wait: int = 0) -> None:
+        """Returns once all but `may_wait` items are in the table, which gives back-pressure."""
+
+        def write_all() -> None:
+            writer = self._writer
+            for item in items:
+                writer.append(item)
+                newest = tf.nest.map_structure(lambda column: column[-1], writer.history)
+                writer.create_item(self._table, priority, newest)
+                # The writer keeps a reference for every step of an episode.
+                self._appended = (self._appended + 1) % _ITEMS_PER_EPISODE
+                if not self._appended:
+                    writer.end_episode()
+            writer.flush(may_wait)
+
+        self._connection.call(write_all)
+
+
+def _work(calls: "queue.SimpleQueue[Any]") -> None:
+    for function, future in iter(calls.get, None):
+        try:
+            future.set_result(function())
+        except Exception as error:
+            future.set_exception(error)
+        del function, future
+
+
+def _shapes(info: Any) -> list[Any]:
+    return [(spec.shape.as_list(), spec.dtype) for spec in tf.nest.flatten(info.signature or ())]
