@@ -16,6 +16,7 @@ def load_library() -> None:
     # XLA compiles only small networks, for which handing work to a thread costs more than doing it.
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_multi_thread_eigen=false")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # For convolutions; off on some processors.
+    os.environ.setdefault("TF_NUM_INTEROP_THREADS", "0")  # One for each core.
     gc.disable()  # Imports make millions of objects and no garbage.
     with _muted(), warnings.catch_warnings():
         import tensorflow as tf

@@ -1,6 +1,7 @@
 """When to train, and on what: the link between a stream of experience and an agent."""
 
 import numbers
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,10 @@ from tfa_ext.schedules import Count
 from tfa_ext.train.updates import CompiledUpdates, Outcome
 
 _LONGEST_CHUNK = 1024
+_THREADS = "TF_NUM_INTEROP_THREADS"
+# A graph that calls the observer holds one thread meanwhile, and on one core there is no other.
+if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1:
+    os.environ.setdefault(_THREADS, "2")
 
 
 class Counts(NamedTuple):
@@ -90,10 +95,14 @@ class UpdateSchedule:
     def __call__(self, trajectory: Trajectory) -> Any:
         """Takes one row from a driver, with outer shape [B] or none, eagerly or in a graph."""
         if not tf.executing_eagerly():
+            threads = tf.config.threading.get_inter_op_parallelism_threads()
+            require(
+                (threads or int(os.environ.get(_THREADS, 0))) != 1,
+                "An update from inside a graph needs two inter-op threads: allow TensorFlow more.",
+            )
 
             def observe(*leaves: tf.Tensor) -> None:
-                with self.updates.on_this_thread():
-                    self(tf.nest.pack_sequence_as(trajectory, leaves))
+                self(tf.nest.pack_sequence_as(trajectory, leaves))
 
             return tf.py_function(observe, tf.nest.flatten(trajectory), [])
         self.add(self.collected.pack(trajectory).reshape(1, -1))

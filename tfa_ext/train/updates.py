@@ -1,7 +1,6 @@
 """Several updates in one compiled call, with one tensor in and one out, since each costs time."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,17 +59,6 @@ class CompiledUpdates:
         self._agent, self._format, self._wants_errors = agent, row_format, wants_errors
         self._compiled: dict[Any, tuple[Callable[..., Any], ReportFormat]] = {}
         self.actor: Actor | None = None
-        self._is_inline = False
-
-    @contextlib.contextmanager
-    def on_this_thread(self) -> Iterator[None]:
-        """For calls from inside a running graph, which may hold TensorFlow's only thread."""
-        self._is_inline = True
-        try:
-            with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
-                yield
-        finally:
-            self._is_inline = False
 
     def __call__(self, sample: Sample, timesteps: int, episodes: int, summarize: bool) -> Outcome:
         """Adds `timesteps` and `episodes` to the agent's counters, then trains on each batch."""
@@ -78,7 +66,7 @@ class CompiledUpdates:
         parts = [header, sample.rows.view(self._format.raw).ravel().view(np.int32)]
         if sample.weights is not None:
             parts.append(sample.weights.ravel().view(np.int32))
-        words, key = np.concatenate(parts), (sample.rows.shape, self.actor, self._is_inline)
+        words, key = np.concatenate(parts), (sample.rows.shape, self.actor)
         if key not in self._compiled:
             self._compiled[key] = self._trace(sample.rows.shape, len(words))
         call, reports = self._compiled[key]
