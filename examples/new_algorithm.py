@@ -1,4 +1,4 @@
-"""An algorithm that no preset offers: checked natural-gradient steps on random halves of a batch."""
+"""An algorithm that no preset offers: checked natural-gradient steps on half-batches."""
 
 import functools
 import sys

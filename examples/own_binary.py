@@ -1,4 +1,4 @@
-"""Your own training binary: `python own_binary.py --root_dir runs/own --gin_file own_binary.gin`."""
+"""Your own binary: `python own_binary.py --root_dir runs/own --gin_file own_binary.gin`."""
 
 import gin
 from absl import app, flags

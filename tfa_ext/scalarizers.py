@@ -1,10 +1,10 @@
 """Utilities, which turn a return with K entries into the one number to maximise.
 
 A utility applies to a whole return, never to single rewards: to what the episode has paid so far
-plus what a critic expects from here on. One that has no fixed weights gets a *preference*, K numbers
-that sum to 1, drawn for each episode and fed to the networks, so one agent learns every trade-off.
+plus what a critic expects from here on. One that has no fixed weights gets a *preference*: K
+numbers that sum to 1, drawn per episode and fed to the networks, so one agent learns all of them.
 
-Wherever one number for each objective is asked for, give a list, or a dict by the objectives' names.
+Wherever one number for each objective is asked for, give a list, or a dict by name.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -99,7 +99,9 @@ class Scalarizer(tf.Module):
         return logs / tf.reduce_sum(logs, -1, keepdims=True)
 
     def _ordered(self, given: PerObjective, what: str, names: Any = None) -> np.ndarray:
-        return np.float32(in_order(given, names or self.names, f"{type(self).__name__}.{what}"))
+        return np.array(
+            in_order(given, names or self.names, f"{type(self).__name__}.{what}"), np.float32
+        )
 
 
 @configurable
@@ -115,7 +117,9 @@ class LinearUtility(Scalarizer):
     def build(self, names: Sequence[str]) -> None:
         super().build(names)
         self._weights = None if self._given is None else self._ordered(self._given, "weights")
-        require(self.draws or np.any(self._weights), "LinearUtility.weights cannot all be 0.")
+        require(
+            self._weights is None or self._weights.any(), "LinearUtility.weights cannot all be 0."
+        )
 
     def shares(self) -> np.ndarray:
         sizes = super().shares() if self._weights is None else np.abs(self._weights)
@@ -156,7 +160,7 @@ class ChebyshevUtility(Scalarizer):
 
 @configurable
 class ThresholdUtility(Scalarizer):
-    """Lexicographic: reach the first threshold, then the next, and then maximise the last objective.
+    """Lexicographic: reach the first threshold, then the next, then maximise the last objective.
 
     u = G_K + sum_{k<K} priority^(K-k) min(G_k - threshold_k, 0). Without `thresholds`, entry k of
     the preference places threshold k between the lowest and the highest return seen so far.
@@ -255,11 +259,11 @@ class ConstrainedUtility(Scalarizer):
         def row(key: str | int) -> np.ndarray:
             key = names[key] if isinstance(key, int) and 0 <= key < len(names) else key
             require(key in names, f"ConstrainedUtility names {key!r}; the objectives are {names}.")
-            return np.float32([name == key for name in names])
+            return np.array([name == key for name in names], np.float32)
 
         self._main = row(self._maximize)
         self._signs = np.stack([sign * row(key) for key, sign, _ in self._given])
-        self._limits = np.float32([sign * limit for _, sign, limit in self._given])
+        self._limits = np.array([sign * limit for _, sign, limit in self._given], np.float32)
         self.raw = tf.Variable(tf.fill([len(self._given)], -1.0), name="multipliers")
         self.weights = [self.raw]
 

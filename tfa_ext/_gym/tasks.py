@@ -73,10 +73,10 @@ class Tasks:
                 observation, _, terminated, truncated, _ = env.step(action)
                 self._histories[i].append(action)
                 self._has_ended[i] = terminated or truncated
-            both = [
+            ours, saved = [
                 stack(self._observation_space, [x]) for x in (observation, state["observation"])
             ]
-            is_same &= data_equivalence(*both, exact=True)
+            is_same &= data_equivalence(ours, saved, exact=True)
         self._observations = [state["observation"] for state in states]
         return is_same
 
@@ -192,7 +192,7 @@ def combine(join: Callable[[list[Any]], Any], items: list[Any]) -> Any:
     return join(items)
 
 
-def stack(space: spaces.Space, items: list[Any]) -> Any:
+def stack(space: Any, items: list[Any]) -> Any:
     if space.dtype is None:
         if isinstance(space, spaces.Dict):
             return {key: stack(part, [item[key] for item in items]) for key, part in space.items()}

@@ -1,5 +1,6 @@
 """Worker processes that each step a slice of a batch. Run as a module, this is one of them."""
 
+import functools
 import os
 import signal
 import subprocess
@@ -46,7 +47,7 @@ class WorkerTasks:
         return Outcome(*combine(np.concatenate, self._ask("reset")))
 
     def step(self, actions: Any) -> Outcome:
-        parts = [combine(lambda one, part=part: one[0][part], [actions]) for part in self._slices]
+        parts = [_sliced(actions, part) for part in self._slices]
         return Outcome(*combine(np.concatenate, self._ask("step", parts)))
 
     def get_state(self) -> list[Any]:
@@ -88,6 +89,10 @@ class WorkerTasks:
         return answers
 
 
+def _sliced(actions: Any, part: slice) -> Any:
+    return combine(lambda one: one[0][part], [actions])
+
+
 def _died() -> InputError:
     return InputError("An environment worker died: run with workers=0 to see why.")
 
@@ -108,7 +113,7 @@ def _serve(pipe: connection.Connection) -> None:
             method, arguments = pipe.recv()
         except (EOFError, OSError):
             return held[0].close()
-        answer(lambda method=method, arguments=arguments: getattr(held[0], method)(*arguments))
+        answer(functools.partial(getattr(held[0], method), *arguments))
 
 
 def _exit_with_parent() -> None:

@@ -119,6 +119,7 @@ def _on_live_advantage(objective: Objective, estimator: Estimator) -> Objective:
     )
 
     def retarget(outputs: Outputs, estimates: Estimates) -> Estimates:
+        assert estimator.bootstrap
         return estimates._replace(returns=estimates.returns - estimator.bootstrap.baseline(outputs))
 
     return _Terms(objective.terms(), lambda o: isinstance(o, Regression), retarget, ["baseline"])

@@ -12,7 +12,7 @@ from tf_agents.trajectories.trajectory import Trajectory
 
 from tfa_ext import _seeds
 from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
+from tfa_ext._errors import InputError, require
 from tfa_ext._tensors import Nest, dimensions, unique, unwrapped
 from tfa_ext.agents import baselines, faults, replicas, rewards
 from tfa_ext.agents import summaries as summary_groups
@@ -92,8 +92,11 @@ class ModularAgent(tf_agent.TFAgent):
         self.scalarizer = rewards.fitted(scalarizer, self.reward_names)
         usual = (objective, optimizer, estimator, baseline_objective, baseline_optimizer)
         if stages is None:
-            require(objective is not None, "ModularAgent needs an objective, or stages.")
-            stages = baselines.usual_stages(*usual[:3], baseline is not None, *usual[3:])
+            if objective is None:
+                raise InputError("ModularAgent needs an objective, or stages.")
+            stages = baselines.usual_stages(
+                objective, *usual[1:3], baseline is not None, *usual[3:]
+            )
         else:
             require(
                 stages and all(option is None for option in usual),
@@ -177,7 +180,7 @@ class ModularAgent(tf_agent.TFAgent):
         fewest = self.update.burn_in + 2
         require(
             shape.rank == 2 and (shape[1] or 0) >= fewest and window in (None, shape[1]),
-            f"Experience must be [batch, rows], with {window or f'at least {fewest}'} rows and that "
+            f"Experience must be [batch, rows], with {window or f'at least {fewest}'} rows, that "
             f"number fixed, not {shape}.",
         )
         if weights is not None:
@@ -257,7 +260,7 @@ def _name_networks(
         baseline = StateValueNetwork(baseline)
     named = {"policy": network, "baseline": baseline or network, **others}
     asked = baselines.readers(stages) | {
-        (t.subject, t.objective.needs) for s in stages for t in s.terms
+        (t.subject, t.objective.needs or "") for s in stages for t in s.terms
     }
     for name, kind in asked:
         if kind == "value" and isinstance(named.get(name), PolicyNetwork):

@@ -179,7 +179,7 @@ class Stage(tf.Module):
             )
             require(
                 any(networks.get(term.subject) is networks[name] for name in self.moved),
-                f"{who} has an objective on '{term.subject}' but never moves it: add it to networks.",
+                f"{who} has an objective on '{term.subject}' but omits it from networks.",
             )
         if self.estimator and self.estimator.bootstrap:
             self.estimator.bootstrap.check(networks)

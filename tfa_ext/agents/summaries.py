@@ -24,7 +24,7 @@ Group = Literal[
     "distributions",
     "histograms",
 ]
-DEFAULT_GROUPS = ("losses", "rewards", "entropies", "kl", "gradients")
+DEFAULT_GROUPS: tuple[Group, ...] = ("losses", "rewards", "entropies", "kl", "gradients")
 
 
 def of_stage(

@@ -123,7 +123,7 @@ class Update(tf.Module):
                     network(steps, zero)[1],
                 )
         experience = experience._replace(policy_info=info or ())
-        if self.early and "bootstrap" not in info:
+        if self.early and self.early.bootstrap and "bootstrap" not in info:
             outputs = Outputs(self.networks, self._batch(experience), self._seed_now(), Mode())
             return experience._replace(
                 policy_info={**info, "bootstrap": self.early.bootstrap(outputs)}
@@ -169,9 +169,10 @@ class Update(tf.Module):
 
         start = outputs(self.stages[0])
         references = [stage.references(start) for stage in self.stages]
-        previous = start.distribution() if "kl" in self._groups else ()
+        previous: Any = start.distribution() if "kl" in self._groups else ()
         old_weights = summaries.flat_weights(self._groups, self.networks)
-        skipped, losses, errors, done = tf.constant(0.0), [], [], []
+        skipped, losses, errors = tf.constant(0.0), [], []
+        done: list[tuple[Stage, Arguments, Any]] = []
         for stage, frozen in zip(self.stages, references):
             blank = Estimates((), (), weights)
             estimates = stage.estimator(transitions, rows) if stage.estimator else blank

@@ -47,7 +47,8 @@ class Config:
             for macro in re.findall(r"%([\w/.]+)", _without_strings(place[2].value)):
                 require(
                     macro in defined or _is_constant(macro),
-                    f"{_at(*place[:2])}: nothing defines %{macro}.{suggestion(macro, defined - {key})}",
+                    f"{_at(*place[:2])}: nothing defines %{macro}."
+                    + suggestion(macro, defined - {key}),
                 )
 
     def value_of(self, key: str) -> str | None:
@@ -83,7 +84,8 @@ class Config:
         return self._split(str(path), text, path.parent, (*trail, path.resolve()))
 
     def _split(self, origin: str, text: str, folder: Path, trail: tuple[Path, ...]) -> list[Piece]:
-        lines, pieces, start, since = text.split("\n"), [], 0, []
+        lines, pieces, start = text.split("\n"), [], 0
+        since: list[Any] = []
 
         def close(stop: int) -> None:
             pieces.append(Piece(origin, "\n" * start + "\n".join(lines[start:stop]) + "\n", since))
@@ -134,8 +136,8 @@ def _parse(origin: str, text: str) -> list[Any]:
         line = getattr(error, "lineno", None) or 1
         written = text.split("\n")[line - 1 : line]
         raise InputError(
-            f"{_at(origin, line)}: cannot read {''.join(written).strip()[:80]!r}. Write name.argument "
-            "= value, with strings in quotes, True and False, and no arithmetic."
+            f"{_at(origin, line)}: cannot read {''.join(written).strip()[:80]!r}. Write "
+            "name.argument = value, with strings in quotes, True and False, and no arithmetic."
         ) from None
     except RecursionError:
         raise InputError(f"{origin}: brackets nest too deep.") from None
@@ -153,7 +155,7 @@ def _explain(piece: Piece, error: Exception) -> str:
     if unknown := re.match(
         r"Configurable '([\w.]+)' doesn't have a parameter named '(\w+)'", message
     ):
-        names = inspect.signature(gin.get_configurable(unknown[1])).parameters
+        names = list(inspect.signature(gin.get_configurable(unknown[1])).parameters)
         return f"{place}: {unknown[1]} has no '{unknown[2]}'.{suggestion(unknown[2], names)}"
     return f"{place}: {message}"
 

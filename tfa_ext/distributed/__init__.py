@@ -1,1 +1,1 @@
-"""One learner, one Reverb server and many actors. `supervisor` and `isolation` need no TensorFlow."""
+"""One learner, one Reverb server and many actors."""

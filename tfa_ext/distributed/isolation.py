@@ -1,4 +1,4 @@
-"""Keeps an all-local run off the network, since Reverb cannot be told to listen on loopback only."""
+"""Keeps an all-local run off the network: Reverb cannot listen on loopback alone."""
 
 import ctypes
 import fcntl

@@ -42,7 +42,7 @@ class RoleTrainer(Trainer):
     def connect(self, variables_address: str | None) -> None:
         self.memory.open()
         connection, store = self.memory.connection, self.memory.store
-        if variables_address not in (None, store.address):
+        if variables_address and variables_address != store.address:
             connection = Connection(variables_address, store.wait_seconds)
         self.board.connect(connection)
 

@@ -37,7 +37,7 @@ class Categorical(NamedTuple):
         # Gumbel-max. The floor keeps the noise finite, so a forbidden column can never win.
         uniform = tf.maximum(_seeds.uniform(dimensions(self.logits), seed), 1e-20)
         noise = tf.math.log(-tf.math.log(uniform))
-        scale = temperature[:, tf.newaxis] if tf.is_tensor(temperature) else temperature
+        scale = tf.expand_dims(temperature, -1) if tf.is_tensor(temperature) else temperature
         return tf.argmax(self.logits - _scaled(noise, scale), -1, tf.int32)
 
     def any_allowed(self, seed: tf.Tensor) -> tf.Tensor:

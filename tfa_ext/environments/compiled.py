@@ -63,9 +63,8 @@ class CompiledEnvironment(tf_environment.TFEnvironment):
         step_type = tf.where(is_end | (age >= self._time_limit), LAST, MID)
         stepped = state, age, step_type, reward, tf.cast(~is_end, tf.float32)
         fresh = self._fresh(seeds[1])
-        return Situation(
-            *where_rows(tf.equal(now.step_type, LAST), fresh[:-1], stepped), fresh.seed
-        )
+        chosen = where_rows(tf.equal(now.step_type, LAST), fresh[:-1], stepped)
+        return Situation._make([*chosen, fresh.seed])
 
     def time_step_of(self, now: Situation) -> ts.TimeStep:
         return ts.TimeStep(now.step_type, now.reward, now.discount, self.observe(now.state))

@@ -161,16 +161,15 @@ def _versions(task: str) -> list[gymnasium.envs.registration.EnvSpec]:
     return [spec for spec in gymnasium.registry.values() if task in (spec.id, spec.name)]
 
 
-def _spec(space: spaces.Space) -> Nest:
+def _spec(space: Any) -> Nest:
     bounded = functools.partial(array_spec.BoundedArraySpec, space.shape, space.dtype)
     if isinstance(space, spaces.Dict):
         return {key: _spec(part) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(map(_spec, space))
-    if isinstance(space, spaces.Discrete):
-        return bounded(space.start, space.start + space.n - 1)
-    if isinstance(space, spaces.MultiDiscrete):
-        return bounded(space.start, space.start + space.nvec - 1)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        return bounded(space.start, np.add(space.start, counts) - 1)
     if isinstance(space, spaces.MultiBinary):
         return bounded(0, 1)
     require(

@@ -56,7 +56,7 @@ class Estimator(tf.Module):
 
     Args:
       discount: gamma; for vector rewards, one for all objectives or one for each.
-      horizon: how many rewards to sum; 1 is one-step TD. None goes to the episode's or window's end.
+      horizon: how many rewards to sum; 1 is one-step TD. None sums all that the window has.
       bootstrap: b. With None it is zero.
       lambda_: 1 gives n-step or Monte Carlo returns. With `advantage`, lower values give GAE.
       advantage: subtract the bootstrap's estimate of the present step.
@@ -105,7 +105,8 @@ class Estimator(tf.Module):
         require(trained_steps is None or horizon, "trained_steps needs a horizon.")
         require(trained_steps is None or trained_steps >= 1, "trained_steps must be at least 1.")
         require(burn_in >= 0, f"burn_in cannot be {burn_in}.")
-        self._discount, self._lambda, self._gae_lambda = discount, lambda_, gae_lambda
+        self._discount: Any = discount
+        self._lambda, self._gae_lambda = lambda_, gae_lambda
         self._normalize, self._bootstrap_at_end = normalize_advantages, bootstrap_at_end
         self.horizon, self.bootstrap, self.advantage = horizon, bootstrap, advantage
         self.early, self.burn_in = early, burn_in
@@ -133,7 +134,9 @@ class Estimator(tf.Module):
     def weights(self, transitions: Transitions) -> tf.Tensor:
         """[B, L]: 1 on the steps to train on, among the L leading ones that get estimates."""
         is_valid = transitions.is_valid
-        is_valid = is_valid[:, : self.window - self.horizon] if self.window else is_valid
+        is_valid = (
+            is_valid[:, : self.window - self.horizon] if self.window and self.horizon else is_valid
+        )
         if self.burn_in:
             is_valid &= tf.range(is_valid.shape[1]) >= self.burn_in
         return tf.cast(is_valid, tf.float32)

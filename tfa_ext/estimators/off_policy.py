@@ -32,7 +32,10 @@ class VTrace(Estimator):
         normalize_advantages: bool = False,
         scale_rewards: bool | Sequence[bool] = False,
     ) -> None:
-        options = {"normalize_advantages": normalize_advantages, "scale_rewards": scale_rewards}
+        options: dict[str, Any] = {
+            "normalize_advantages": normalize_advantages,
+            "scale_rewards": scale_rewards,
+        }
         super().__init__(discount, None, ValueBootstrap(), lambda_, True, **options)
         self._clips = clip_rho, clip_pg_rho
 
@@ -70,7 +73,7 @@ class Retrace(Estimator):
         trained_steps: int = 1,
         burn_in: int = 0,
     ) -> None:
-        window = {"trained_steps": trained_steps, "burn_in": burn_in}
+        window: dict[str, Any] = {"trained_steps": trained_steps, "burn_in": burn_in}
         super().__init__(discount, horizon, GreedyBootstrap(), lambda_, **window)
 
     def build(self, networks: Mapping[str, Any], names: Sequence[str]) -> None:

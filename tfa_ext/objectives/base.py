@@ -21,7 +21,7 @@ class Term(NamedTuple):
 
     objective: "Objective"
     factors: tuple[Parameter, ...] = ()
-    subject: str | None = None
+    subject: str = ""  # Empty for the stage's first network.
 
     @property
     def weight(self) -> Any:
@@ -105,7 +105,7 @@ class WeightedSum(Objective):
 
     def terms(self) -> list[Term]:
         return [
-            Term(term.objective, (weight, *term.factors), term.subject or self._network)
+            Term(term.objective, (weight, *term.factors), term.subject or self._network or "")
             for objective, weight in zip(self._objectives, self._weights)
             for term in objective.terms()
             if weight != 0

@@ -74,7 +74,7 @@ class ActionValue(Regression):
 
 @configurable
 class L2(Objective):
-    """The sum of squares of the trunk weights that its stage trains, each once. Heads are exempt."""
+    """The sum of squares of the trunk weights that its stage trains. Heads are exempt."""
 
     needs_returns = False
     is_regularizer = True

@@ -106,7 +106,7 @@ class DoubleCheck(Wrapper):
 
 @configurable
 class KlStop(Wrapper):
-    """Once the KL from the update's start passes `max_kl`, takes no step and ends the loops outside.
+    """Once the KL from the update's start passes `max_kl`, takes no step and ends outer loops.
 
     Put it inside them: `Minibatches(KlStop(Gradient(), 0.02), epochs=10)`.
     """

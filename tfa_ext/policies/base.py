@@ -138,10 +138,8 @@ class NetworkPolicy(tf_policy.TFPolicy):
             not (outer and self.policy_state_spec),
             "A policy with state acts on one step of a batch: give time steps of shape [B].",
         )
-        step = self.step(
-            *reshape_outer(_tensors((time_step, policy_state)), len(outer), [-1]), seed
-        )
-        return reshape_outer(step, 1, outer)
+        flat, state = reshape_outer(_tensors((time_step, policy_state)), len(outer), [-1])
+        return reshape_outer(self.step(flat, state, seed), 1, outer)
 
     def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
         require(

@@ -165,7 +165,7 @@ def _uniform_over(mask: tf.Tensor) -> Categorical:
     return Categorical.masked(tf.zeros_like(mask, tf.float32), mask)
 
 
-def _bounds(spec: tf.TensorSpec) -> tuple[np.ndarray, np.ndarray]:
+def _bounds(spec: tf.TensorSpec) -> tuple[np.ndarray, ...]:
     """The lowest and highest value of each component; a missing bound is the type's limit."""
     limits = (0, 1) if spec.dtype == tf.bool else (spec.dtype.min, spec.dtype.max)
     low, high = getattr(spec, "minimum", limits[0]), getattr(spec, "maximum", limits[1])

@@ -128,7 +128,7 @@ class SamplingPolicy(NetworkPolicy):
         }
 
     def _describe(self, steps: Steps, state: Mapping[str, Nest], choice: Choice) -> Nest:
-        """Discrete parts include temperature and a fresh epsilon; real parts are the network's own."""
+        """Discrete parts include temperature and a fresh epsilon; real parts include neither."""
         choices = choice.distribution.choices
         if choices and (self._temperature != 1 or self._epsilon != 0):
             temperature, epsilon = (

@@ -91,7 +91,8 @@ class DropoutThompsonPolicy(NetworkPolicy):
         return {"q_mean": spec, "q_std": spec} if self._emit_q_statistics else {}
 
     def _choose(self, steps: Steps, state: Mapping[str, Nest], seed: Any) -> Choice:
-        noise, held = dropout.fresh_noise(seed), ()
+        noise = dropout.fresh_noise(seed)
+        held: Nest = ()
         if self._period != 1:
             held = self._hold(state[EXPLORATION], steps.is_first, noise)
             noise = lambda index, _: held["noise"][str(index)]  # noqa: E731
@@ -124,9 +125,11 @@ class DropoutThompsonPolicy(NetworkPolicy):
 
     def _many(self, steps: Steps, state: Mapping[str, Nest], seed: tf.Tensor) -> Prediction:
         """The prediction under each of the draws, [draws, B, ...]."""
-        copies = tf.nest.map_structure(
+        steps, memory = tf.nest.map_structure(
             lambda x: tf.tile(x, [self._draws] + [1] * (x.shape.rank - 1)),
             (steps, state.get(POLICY, ())),
         )
-        prediction, _ = self._network(*copies, noise=dropout.fresh_noise(seed), rate=self._rate)
+        prediction, _ = self._network(
+            steps, memory, noise=dropout.fresh_noise(seed), rate=self._rate
+        )
         return reshape_outer(prediction, 1, [self._draws, *dimensions(steps.is_first)])

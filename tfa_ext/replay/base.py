@@ -176,7 +176,7 @@ class Ring(Memory):
         self._types[tails], self._next_types[tails], self._strides[tails] = LAST, FIRST, 0
 
     def _final_steps(self) -> np.ndarray:
-        """The row number of the last step of each episode whose boundary row is in, oldest first."""
+        """The row of the last step of each episode whose boundary row is in, oldest first."""
         numbers = np.arange(self._oldest, self._count)
         places = numbers % self.capacity
         is_final = (self._next_types[places] == LAST) & (self._types[places] != LAST)
@@ -193,7 +193,7 @@ class Ring(Memory):
         numbers = np.arange(final, self._oldest - 1, -stride)
         places = numbers % self.capacity
         is_foreign = (self._types[places] == LAST) | (self._strides[places] != stride)
-        length = np.argmax(is_foreign) if is_foreign.any() else len(numbers)
+        length = int(np.argmax(is_foreign)) if is_foreign.any() else len(numbers)
         return np.append(numbers[:length][::-1], final + stride)
 
 

@@ -105,6 +105,6 @@ class ReverbObserver:
     def _give_up_if_late(self, tables: dict[str, Any]) -> None:
         require(
             time.monotonic() < self._deadline,
-            f"The table '{self._table}' holds {tables[self._table].current_size} items and has taken "
-            f"no more for {self._timeout:g} s: sample from it, or loosen its rate limiter.",
+            f"The table '{self._table}' holds {tables[self._table].current_size} items, and has "
+            f"taken no more for {self._timeout:g} s: sample from it, or loosen its rate limiter.",
         )

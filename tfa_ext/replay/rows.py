@@ -60,7 +60,8 @@ class RowFormat:
             field = rows[name]
             require(
                 leaf.shape == field.shape and np.can_cast(leaf.dtype, field.dtype, "same_kind"),
-                f"Experience has {name} as {leaf.dtype} {leaf.shape}, not {field.dtype} {field.shape}.",
+                f"Experience has {name} as {leaf.dtype} {leaf.shape}, "
+                f"not {field.dtype} {field.shape}.",
             )
             field[...] = leaf
         return rows

@@ -66,7 +66,7 @@ class TableMemory(Memory):
 
     def send(self, delivery: Delivery) -> None:
         """Blocks while the queue is full."""
-        item = [np.int64(delivery.version), self._words(delivery.rows), delivery.news]
+        item: list[Any] = [np.int64(delivery.version), self._words(delivery.rows), delivery.news]
         # A writer takes one shape only, and batches of episodes come in several.
         self._writer(self.queue_name, tuple(np.shape(part) for part in item)).write([item])
 

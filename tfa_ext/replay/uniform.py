@@ -63,7 +63,7 @@ class UniformMemory(Ring):
         """Row numbers, [count, length], by rejection."""
         found, missing = [], count
         for _ in range(_MOST_ATTEMPTS):
-            numbers = np.empty((self._window.length, missing + missing // 4 + 8), np.int64)
+            numbers = np.empty((self._window.length or 0, missing + missing // 4 + 8), np.int64)
             numbers[0] = self._draw_starts(numbers.shape[1])
             for now, following in zip(numbers, numbers[1:]):
                 np.add(now, self._strides.take(now % self.capacity), out=following)

@@ -50,7 +50,7 @@ class Collector:
         )
 
     def collect(self, actor: Actor, count: int, until_boundary: bool = False) -> np.ndarray:
-        """Returns `count` rows, or with `until_boundary` stops after a row with a boundary in it."""
+        """Returns `count` rows, or with `until_boundary` stops after any boundary row."""
         rows = np.zeros((count, self.width), self.format.dtype)
         before = [rows[name] for name in self._seen + self._chosen]
         after = [rows[name] for name in self._earned]

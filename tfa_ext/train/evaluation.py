@@ -54,7 +54,8 @@ class Evaluator:
         return Scores(np.array(returns), capped)
 
     def _play_round(self, collector: Collector, actor: Actor) -> tuple[list[Any], int]:
-        tally, first, played = EpisodeTally(collector.width, collector.format), {}, 0
+        tally, played = EpisodeTally(collector.width, collector.format), 0
+        first: dict[int, Any] = {}
         while len(first) < collector.width and played < self._step_cap:
             rows = collector.collect(actor, min(_ROWS_AT_ONCE, self._step_cap - played), True)
             played += len(rows)

@@ -64,7 +64,7 @@ class Progress:
         if rows is None:
             return
         self._tally.add(self._format.rewards(rows), rows["next_step_type"] == LAST)
-        for row in rows if self.observers else ():
+        for row in rows if self.observers else rows[:0]:
             trajectory = tf.nest.map_structure(np.array, self._format.unpack(row))
             for observer in self.observers:
                 observer(trajectory)

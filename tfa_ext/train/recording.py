@@ -24,7 +24,8 @@ def write_gif(policy: tf_policy.TFPolicy, path: str | os.PathLike, seed: int) ->
     arguments = {**(bound.get("env_kwargs") or {}), "render_mode": "rgb_array"}
     environment = load(batch_size=1, seed=seed, env_kwargs=arguments, workers=0)
     collector = Collector(environment, policy)
-    actor, frames = make_actor(policy, 1, np.random.default_rng(seed), quiet=True), []
+    actor = make_actor(policy, 1, np.random.default_rng(seed), quiet=True)
+    frames: list[Image.Image] = []
     while len(frames) < _MOST_FRAMES:
         frames.append(Image.fromarray(environment.render()).quantize())
         if collector.collect(actor, 1)["step_type"] == LAST:

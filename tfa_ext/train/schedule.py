@@ -267,7 +267,7 @@ class UpdateSchedule:
 
 
 def _check_frequency(frequency: Any) -> None:
-    is_number = isinstance(frequency, numbers.Real) and frequency > 0
+    is_number = isinstance(frequency, numbers.Real) and float(frequency) > 0
     require(
         frequency in (None, "never")
         or callable(frequency)

@@ -1,12 +1,8 @@
 """A whole run: collect, learn, log, evaluate, checkpoint and export."""
 
 import contextlib
-import functools
-import inspect
 import os
 import random
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -16,11 +12,10 @@ import tensorflow as tf
 
 from tfa_ext import _seeds
 from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
+from tfa_ext._errors import InputError, require
 from tfa_ext.agents import ModularAgent
 from tfa_ext.config import bindings
-from tfa_ext.environments import load
-from tfa_ext.environments.adapters import as_batched
+from tfa_ext.train import signals
 from tfa_ext.train.evaluation import Evaluator
 from tfa_ext.train.export import export_policy
 from tfa_ext.train.folder import RunFolder
@@ -29,6 +24,7 @@ from tfa_ext.train.logs import Logs
 from tfa_ext.train.loops import Loop, make_loop
 from tfa_ext.train.progress import Progress
 from tfa_ext.train.schedule import UpdateSchedule
+from tfa_ext.train.sources import EnvironmentSource, make_part
 
 _LARGEST_SAVING_SHARE = 0.05
 
@@ -89,28 +85,34 @@ class Trainer:
         tf.keras.utils.set_random_seed(_seeds.derive(seed, "globals"))
         self._steps, self._seed, self._callbacks = steps, seed, callbacks
         self._checkpoint_seconds, self._shows_progress = checkpoint_seconds, progress
-        self._source = environment
-        self._eval_source = environment if eval_environment is None else eval_environment
+        self._source = self._eval_source = EnvironmentSource(environment)
         self._log_interval = log_interval or max(steps // 100, 1)
         self._eval_interval = -(-steps // 5) if eval_interval is None else eval_interval
-        if not _is_factory(environment) and self._eval_source is environment:
+        if eval_environment is not None and eval_environment is not environment:
+            self._eval_source = EnvironmentSource(eval_environment)
+        elif not self._source.is_factory:
             require(not eval_interval, "eval_interval needs an eval_environment, or a factory.")
             self._eval_interval = 0
-        self.environment = self._make_environment(environment, "training")
+        self.environment = self._source.make(self._seed_for("training"))
         specs = self.environment.time_step_spec(), self.environment.action_spec()
-        self.agent = self._make(agent, ModularAgent, "agent", *specs)
-        self.schedule = self._make(
-            schedule or UpdateSchedule, UpdateSchedule, "schedule", self.agent
+        self.agent = make_part(agent, ModularAgent, "agent", self._seed_for("agent"), *specs)
+        self.schedule = make_part(
+            schedule or UpdateSchedule,
+            UpdateSchedule,
+            "schedule",
+            self._seed_for("schedule"),
+            self.agent,
         )
         require(self.schedule.agent is self.agent, "The schedule was made for another agent.")
         self._evaluator = Evaluator(self.agent.policy, eval_step_cap)
         self._eval_episodes = eval_episodes
         width, row_format = self.environment.batch_size, self.schedule.collected
         self._progress = Progress(width, row_format, observers, metrics)
-        if self._eval_source is not environment:
+        if self._eval_source is not self._source:
             with self._eval_environment("trial"):  # A mistake should not wait for the first use.
                 pass
-        self._front = None
+        self._has_ended, self._logged, self._front = False, 0, None
+        self._scores: dict[str, Any] = {}
         if self.agent.scalarizer and self.agent.scalarizer.draws:
             self._front = front or Front()
             self._front.build(self.agent.reward_names)
@@ -126,7 +128,7 @@ class Trainer:
         On Ctrl-C or SIGTERM it saves, and then lets the signal take its usual course.
         """
         with self._folder.locked(), contextlib.ExitStack() as stack:
-            if _is_factory(self._source):
+            if self._source.is_factory:
                 stack.callback(self.environment.close)
             state, result = self._folder.load(), self._folder.read_result()
             if state and state["has_ended"] and state["steps"] >= self._steps and result:
@@ -138,18 +140,19 @@ class Trainer:
             self._loop = self._make_loop()
             self._logs = Logs(self._folder.path, state["rows"] if state else ())
             stack.callback(self._logs.close)
-            self._has_ended, self._scores, self._logged = False, {}, 0
             if state:
                 self._restore(state)
-            with _deferred_signals() as caught:
+            with signals.deferred() as caught:
                 self._train(caught)
             export_policy(self.agent, self._folder.path / "policy")
-            return self._folder.write_result(self._result())
+            written = self._folder.write_result(self._result())
+        return written
 
     def restore(self) -> None:
         """Gives the agent the weights of the newest checkpoint, and changes no file."""
         state = self._folder.checkpoints.load()
-        require(state, f"'{self._folder.path}' holds no checkpoint.")
+        if state is None:
+            raise InputError(f"'{self._folder.path}' holds no checkpoint.")
         self._restore_variables(state["variables"])
 
     def evaluate(self, episodes: int, seed: int = 0) -> np.ndarray:
@@ -158,7 +161,7 @@ class Trainer:
             return self._evaluator(environment, episodes).returns
 
     def _make_loop(self) -> Loop:
-        return make_loop(self.environment, self.schedule, _seeds.derive(self._seed, "acting"))
+        return make_loop(self.environment, self.schedule, self._seed_for("acting"))
 
     def _train(self, caught: list[int]) -> None:
         seen, schedule, progress = self.schedule.seen, self.schedule, self._progress
@@ -275,38 +278,11 @@ class Trainer:
         for name, variable in variables.items():
             variable.assign(values[name])
 
-    def _make(self, given: Any, kind: type, purpose: str, *arguments: Any) -> Any:
-        if callable(given) and not isinstance(given, kind):
-            given = _call_seeded(given, _seeds.derive(self._seed, purpose), *arguments)
-        require(
-            isinstance(given, kind), f"Trainer.{purpose} must give a {kind.__name__}: {given!r}."
-        )
-        return given
+    def _seed_for(self, purpose: str) -> int:
+        return _seeds.derive(self._seed, purpose)
 
-    def _make_environment(self, source: Any, purpose: str) -> Any:
-        seed = _seeds.derive(self._seed, purpose)
-        if source is None or isinstance(source, str):
-            source = load if source is None else functools.partial(load, source)
-        return as_batched(_call_seeded(source, seed) if callable(source) else source, seed)
-
-    @contextlib.contextmanager
-    def _eval_environment(self, purpose: str) -> Iterator[Any]:
-        environment = self._make_environment(self._eval_source, purpose)
-        try:
-            yield environment
-        finally:
-            if _is_factory(self._eval_source):
-                environment.close()
-
-
-def _is_factory(source: Any) -> bool:
-    return source is None or isinstance(source, str) or callable(source)
-
-
-def _call_seeded(factory: Callable[..., Any], seed: int, *arguments: Any) -> Any:
-    takes_seed = "seed" in inspect.signature(factory).parameters
-    is_given = "seed" in getattr(factory, "keywords", ())
-    return factory(*arguments, **({"seed": seed} if takes_seed and not is_given else {}))
+    def _eval_environment(self, purpose: str) -> contextlib.AbstractContextManager[Any]:
+        return self._eval_source.opened(self._seed_for(purpose))
 
 
 @contextlib.contextmanager
@@ -318,29 +294,3 @@ def _own_global_randomness() -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
-
-
-@contextlib.contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Notes SIGINT and SIGTERM in the list, and raises them after the block. A second is not held."""
-    caught: list[int] = []
-    is_main = threading.current_thread() is threading.main_thread()
-    usual = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if is_main}
-
-    def restore() -> None:
-        for number, handler in usual.items():
-            signal.signal(number, handler)
-
-    def note(number: int, _: Any) -> None:
-        caught.append(number)
-        restore()
-
-    for number in usual:
-        signal.signal(number, note)
-    try:
-        yield caught
-    finally:
-        restore()
-    if caught:
-        signal.raise_signal(caught[0])
-        raise KeyboardInterrupt  # The usual handler let it pass, but the run is unfinished.

@@ -1,0 +1,46 @@
+"""Builds a run's parts from whatever a user gives for them: an id, a factory or an instance."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tfa_ext._errors import require
+from tfa_ext.environments import load
+from tfa_ext.environments.adapters import as_batched
+
+
+class EnvironmentSource:
+    """None stands for `load` as gin has it."""
+
+    def __init__(self, given: Any) -> None:
+        if given is None or isinstance(given, str):
+            given = load if given is None else functools.partial(load, given)
+        self._given, self.is_factory = given, callable(given)
+
+    def make(self, seed: int) -> Any:
+        return as_batched(_call_seeded(self._given, seed) if self.is_factory else self._given, seed)
+
+    @contextlib.contextmanager
+    def opened(self, seed: int) -> Iterator[Any]:
+        """Closes what it made, and never what the user did."""
+        environment = self.make(seed)
+        try:
+            yield environment
+        finally:
+            if self.is_factory:
+                environment.close()
+
+
+def make_part(given: Any, kind: type, name: str, seed: int, *arguments: Any) -> Any:
+    if callable(given) and not isinstance(given, kind):
+        given = _call_seeded(given, seed, *arguments)
+    require(isinstance(given, kind), f"Trainer.{name} must give a {kind.__name__}, not {given!r}.")
+    return given
+
+
+def _call_seeded(factory: Callable[..., Any], seed: int, *arguments: Any) -> Any:
+    takes_seed = "seed" in inspect.signature(factory).parameters
+    is_given = "seed" in getattr(factory, "keywords", ())
+    return factory(*arguments, **({"seed": seed} if takes_seed and not is_given else {}))
