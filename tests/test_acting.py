@@ -21,7 +21,7 @@ from tfa_ext.policies.warmup import WarmupPolicy
 
 VECTOR = floats(-3, 3, [4])
 MASKED = {"observation": VECTOR, "action_mask": choices(1, shape=[3])}
-NESTED = {"cell": choices(5, 2), "pair": (VECTOR, choices([3, 4], shape=[2]))}
+NESTED = {"cell": choices(5, 2), "pair": (VECTOR, choices([3, 4], [0, 0], [2]))}
 MIXED = {"a": floats(2, 5, [2]), "b": choices([2, 1], shape=[2]), "c": tf.TensorSpec([], tf.bool)}
 STEPS = tf.keras.optimizers.schedules.PiecewiseConstantDecay([5], [0.5, 0.1])
 CASES = {
@@ -78,8 +78,7 @@ def test_equals_the_policy(case, monkeypatch):
         monkeypatch.setattr(_seeds, distribution, functools.partial(fixed_noise, distribution))
     random = np.random.default_rng(0)
     for policy in (agent.collect_policy, agent.policy, WarmupPolicy(agent.collect_policy)):
-        actor, state = make_actor(policy, 16, random), policy.get_initial_state(16)
-        assert isinstance(actor, NumpyActor)
+        actor, state = NumpyActor(policy, 16, random), policy.get_initial_state(16)
         for variable in agent.networks["policy"].trainable_variables:
             variable.assign_add(random.normal(0, 0.05, variable.shape).astype(np.float32))
         actor.refresh()

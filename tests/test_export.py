@@ -44,7 +44,8 @@ def test_preprocessing_and_normalisation_are_inside(tmp_path):
 def test_actions_have_the_environments_structure_and_bounds(tmp_path):
     environment = load("tests.toys:MixedActions-v0", batch_size=20, seed=0)
     agent = presets.ppo(environment.time_step_spec(), environment.action_spec())
-    action = exported(agent, tmp_path).act(observation=environment.reset().observation)
+    policy = exported(agent, tmp_path)
+    action = policy.act(observation=environment.reset().observation)
     assert action["parts"].dtype == tf.int64 and np.ptp(action["level"]) == 3
     environment.step({key: part.numpy() for key, part in action.items()})
 

@@ -86,8 +86,10 @@ def test_four_environments_and_three_rows_make_eight_items_for_the_stock_buffer(
     observer.flush()
     buffer = ReverbReplayBuffer(SPEC, "rows", 2, address)
     assert buffer.num_frames() == 8
-    batch, _ = next(iter(buffer.as_dataset(8, 2)))
-    assert sorted(batch.observation[..., 0].numpy().tolist()) == [[i // 2] * 2 for i in range(8)]
+    assert sorted(drained(address).observation[..., 0].tolist()) == [[i // 2] * 2 for i in range(8)]
+    feed(observer, experience([1] * 50, copies=4))
+    observer.flush()
+    assert next(iter(buffer.as_dataset(2, 2)))[0].reward.shape == [2, 2]
 
 
 def test_a_full_table_holds_the_writer_back_and_wrong_rows_are_refused(serve):

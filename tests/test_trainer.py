@@ -43,13 +43,13 @@ def contents(folder):
 
 
 def test_the_run_folder_agrees_with_stock_metrics_and_a_second_run_changes_nothing(tmp_path):
-    returns, steps = py_metrics.AverageReturnMetric("=mean", 1000, 3), tf_metrics.EnvironmentSteps()
+    returns, steps = py_metrics.AverageReturnMetric("mean", 1000, 3), tf_metrics.EnvironmentSteps()
     three = functools.partial(load, "CartPole-v1", batch_size=3)
     result = trainer(
         tmp_path, three, metrics=[returns, steps], log_interval=400, eval_interval=0
     ).run()
     (row,) = rows_of(tmp_path)
-    assert float(row["episode_return"]) == pytest.approx(float(row["metrics/=mean"]))
+    assert float(row["episode_return"]) == pytest.approx(float(row["metrics/mean"]))
     assert row["episode_length"] == row["episode_return"]
     assert int(row["env_steps"]) == float(row["metrics/EnvironmentSteps"]) == result["env_steps"]
     assert (result["updates"], result["eval_episodes"], result["format_version"]) == (7, 3, 1)

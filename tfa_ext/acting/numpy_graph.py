@@ -76,8 +76,9 @@ class NumpyGraph:
         if not tensor.shape.is_fully_defined():
             raise Untranslatable(f"the changing shape of {tensor.op.type}")
         value, shape = _static_value(tensor), tuple(tensor.shape if shape is None else shape)
-        if value is None and tensor.dtype != tf.float32:
-            raise Untranslatable(f"the {tensor.dtype.name} result of {tensor.op.type}")
+        if value is None and tensor.dtype != tf.float32:  # A snapshot could not hold it.
+            self._varying.add(tensor.op)
+            return self._place(tensor)
         if value is None:
             self._held.append((tensor, shape, len(self._slots)))
         self._slots.append(None if value is None else np.full(shape, value))

@@ -95,6 +95,9 @@ class MaskedRandomPolicy(tf_policy.TFPolicy):
             for i, (spec, mask) in enumerate(zip(tf.nest.flatten(self.action_spec), allowed))
         ]
         action, log_probability = map(self._like_actions, zip(*draws))
+        # In a graph, an action that needs no time step could be played before that is read.
+        with tf.control_dependencies([_step_type(time_step)]):
+            action = tf.nest.map_structure(tf.identity, action)
         info = self._blank_info(outer)
         if self._per_arm and policy_utils.has_chosen_arm_features(self.info_spec):
             arm = draws[0][0] - tf.nest.flatten(self.action_spec)[0].minimum

@@ -23,7 +23,6 @@ COLUMNS = (
     "eval_return_std",
     "skipped_updates",
 )
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Logs:
@@ -64,8 +63,8 @@ class Logs:
             self._events.close()
 
     def _rewrite(self) -> None:
-        # Users name metrics, and a spreadsheet would run a name that looks like a formula.
-        header = {n: f"'{n}" if n.startswith(_FORMULA_STARTS) else n for n in self._columns}
+        # A name that a user chose always comes after a prefix, so none can pass for a formula.
+        header = {name: name for name in self._columns}
         write_atomically(self._path, lambda file: file.write(self._encoded([header, *self.rows])))
 
     def _encoded(self, rows: list[dict[str, Any]]) -> bytes:

@@ -1,0 +1,39 @@
+import ast
+
+from tests.helpers import ROOT
+
+PACKAGE = ROOT / "tfa_ext"
+LAYERS = [
+    "config",
+    "returns schedules scalarizers distributions",
+    "networks optimizers",
+    "policies estimators objectives",
+    "agents",
+    "presets",
+    "environments replay acting",
+    "train distributed",
+    "configurables cli __main__",
+]
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
+
+
+def depth_of(name):
+    return DEPTH[name] if name in DEPTH or not name.startswith("_") else 0
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from ((prefix + alias.name).split(".") for alias in node.names)
+
+
+def test_each_layer_imports_only_from_those_before_it():
+    upward = [
+        (path, parts)
+        for path in PACKAGE.rglob("*.py")
+        for parts in imported(path)
+        if parts[0] == "tfa_ext" and parts[1:]
+        if depth_of(parts[1]) > depth_of(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
+    ]
+    assert not upward
