@@ -13,8 +13,6 @@ def load_library() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Acting multiplies tiny matrices, and idle BLAS threads would spin against TensorFlow's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # XLA compiles only small networks, for which handing work to a thread costs more than doing it.
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_multi_thread_eigen=false")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # For convolutions; off on some processors.
     os.environ.setdefault("TF_NUM_INTEROP_THREADS", "0")  # One for each core.
     gc.disable()  # Imports make millions of objects and no garbage.
@@ -29,6 +27,7 @@ def load_library() -> None:
     gc.freeze()
     gc.enable()
     warnings.filterwarnings("ignore", category=RuntimeWarning, module=r"tfa_ext\.acting")
+    warnings.filterwarnings("ignore", ".*precision lowered")  # Every MO-Gymnasium task says it.
 
 
 @contextlib.contextmanager
