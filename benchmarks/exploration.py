@@ -21,7 +21,7 @@ KNOBS = {
     "ensemble": (0.3, 3.0, 10.0),
 }
 SEEDS, TUNING_SEED = range(5), 100
-SEA_SIZES, SEA_EPISODES_PER_SIZE = (6, 12, 20), 500
+SEA_SIZES, SEA_EPISODES_PER_SIZE = (6, 10, 20), 500
 # Steps, and what is reported. Deep Sea is tuned once, at its middle size.
 TASKS = {
     "bandit": (5_000, "regret"),
@@ -54,37 +54,43 @@ def make_agent(method, knob, is_control, steps):
     return functools.partial(presets.dqn, **noise, **shared)
 
 
+class Finished(Exception):
+    """Carries a run's last row out before the export, which would take longer than a short run."""
+
+
 def train(folder, task, method, knob, seed):
+    import gin
+
     from benchmarks import tasks
+    from tfa_ext.environments import load
     from tfa_ext.train import Trainer, UpdateSchedule
 
-    (steps, measure), options = TASKS[task], {"environment": task, "eval_interval": 0}
-    if task == "bandit":
-        bandit = tasks.ContextualBandit()
-        options |= {"environment": bandit, "eval_environment": tasks.ContextualBandit}
-    elif task.startswith("Deep Sea"):
+    (steps, measure), source, options = TASKS[task], task, {"eval_interval": 0}
+    updates = {"frequency": 64, "repeats": 8, "start": 1000 if measure == "return" else 100}
+    if is_sea := task.startswith("Deep Sea"):
         size = int(task.split()[-1])
-        options = {
-            "environment": lambda: tasks.DeepSea(size, mapping_seed=seed),
-            "eval_interval": 50 * size,
-            "eval_episodes": 1,
-            "callbacks": [lambda row: row.get("eval_return_mean", 0) > 0.5],
-        }
-    start = 1000 if measure == "return" else 100
-    result = Trainer(
-        folder,
-        agent=make_agent(method, knob, measure == "return", steps),
-        schedule=functools.partial(
-            UpdateSchedule, batch_size=64, frequency=32, repeats=8, start=start
-        ),
-        steps=steps,
-        seed=seed,
-        progress=False,
-        **options,
-    ).run()
-    if measure == "episodes to solve":
-        return result["env_steps"] // size if result["eval_return_mean"] > 0.5 else np.inf
-    return bandit.regret if task == "bandit" else result["eval_return_mean"]
+        source = functools.partial(tasks.DeepSea, size, mapping_seed=seed)
+        options = {"eval_environment": source, "eval_interval": 100 * size, "eval_episodes": 1}
+    environment = functools.partial(load, source, batch_size=8)
+    if task == "bandit":
+        environment, updates = tasks.ContextualBandit(), {**updates, "frequency": 16}
+        options |= {"eval_environment": tasks.ContextualBandit}
+
+    def stop(row):
+        if row["env_steps"] >= steps or (is_sea and row.get("eval_return_mean", 0) > 0.5):
+            raise Finished(row)
+
+    gin.bind_parameter("ModularAgent.summaries", ())
+    agent = make_agent(method, knob, measure == "return", steps)
+    schedule = functools.partial(UpdateSchedule, batch_size=64, **updates)
+    options |= {"steps": steps, "seed": seed, "callbacks": [stop], "progress": False}
+    try:
+        Trainer(folder, environment, agent, schedule, **options).run()
+    except Finished as finished:
+        (last,) = finished.args
+    if is_sea:
+        return last["env_steps"] // size if last["eval_return_mean"] > 0.5 else np.inf
+    return environment.regret if task == "bandit" else float(last["eval_return_mean"])
 
 
 def measured(root, *run):
@@ -94,7 +100,9 @@ def measured(root, *run):
         shutil.rmtree(folder, ignore_errors=True)
         began = time.process_time()
         figure = train(folder, *run)
-        record.write_text(json.dumps({"figure": figure, "seconds": time.process_time() - began}))
+        record.write_text(
+            json.dumps({"figure": float(figure), "seconds": time.process_time() - began})
+        )
         shutil.rmtree(folder)
     return json.loads(record.read_text())["figure"]
 

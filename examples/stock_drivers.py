@@ -33,5 +33,5 @@ print(f"random, DynamicStepDriver: {metric.result():.0f}")
 for name, policy in (("random", random_policy), ("ppo", agent.policy)):
     cartpole, metric = environments.load("CartPole-v1", seed=1), py_metrics.AverageReturnMetric()
     actor = PyTFEagerPolicy(policy, use_tf_function=True, batch_time_steps=False)
-    PyDriver(cartpole, actor, [metric], max_episodes=3).run(cartpole.reset())
+    PyDriver(cartpole, actor, [metric], max_episodes=2).run(cartpole.reset())
     print(f"{name}, PyDriver: {metric.result():.0f}")

@@ -6,22 +6,21 @@ import tempfile
 import numpy as np
 import reverb
 import tensorflow as tf
+from tf_agents.environments import suite_gym
 from tf_agents.policies.py_tf_eager_policy import PyTFEagerPolicy
 from tf_agents.replay_buffers import reverb_replay_buffer, reverb_utils
 from tf_agents.specs import tensor_spec
 from tf_agents.train import actor, learner, triggers
 
 from tests.helpers import weights_of
-from tfa_ext import environments, presets
+from tfa_ext import presets
 
 CPU = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(CPU, [tf.config.LogicalDeviceConfiguration()] * 2)
 
 
 def make(name, **options):
-    environment = environments.load(
-        "Pendulum-v1" if name in ("ddpg", "td3", "sac") else "CartPole-v1", seed=0
-    )
+    environment = suite_gym.load("Pendulum-v1" if name in ("ddpg", "td3", "sac") else "CartPole-v1")
     specs = environment.time_step_spec(), environment.action_spec()
     return environment, getattr(presets, name)(*specs, seed=0, **options)
 
@@ -43,7 +42,7 @@ def under_the_stock_learner(name, strategy):
     observer = reverb_utils.ReverbTrajectorySequenceObserver(
         buffer.py_client, "rows", length, length - 1
     )
-    policy = PyTFEagerPolicy(agent.collect_policy, use_tf_function=True, batch_time_steps=False)
+    policy = PyTFEagerPolicy(agent.collect_policy, use_tf_function=True)
     step = agent.train_step_counter
     actor.Actor(environment, policy, step, steps_per_run=40, observers=[observer]).run()
     observer.flush()

@@ -112,6 +112,7 @@ def _varying(operations: list[tf.Operation], inputs: list[tf.Tensor]) -> set[tf.
             raise Untranslatable(f"the op {op.type}")
         reads_values = op.type not in ("Shape", "ZerosLike")
         is_fed = reads_values and any(tensor.op in varying for tensor in op.inputs)
+        is_fed |= op.type == "Identity" and not varying.isdisjoint(op.control_inputs)
         if is_fed or (op.type.startswith("StatelessRandom") and "KeyCounter" not in op.type):
             varying.add(op)
     return varying

@@ -60,8 +60,11 @@ def settings() -> dict[str, str]:
 
 def warn_of_unused() -> None:
     """Call it once everything is built. A binding that its caller overrides is unused too."""
-    used = _table(gin.operative_config_str())
-    for key in sorted(settings().keys() - used.keys()):
+    used = set()
+    for key in _table(gin.operative_config_str()):
+        *scopes, name = key.split("/")  # A binding serves every scope inside its own.
+        used |= {"/".join([*scopes[:depth], name]) for depth in range(len(scopes) + 1)}
+    for key in sorted(settings().keys() - used):
         _log.warning("Nothing used the gin binding '%s': check its name and scope.", key)
 
 
