@@ -47,6 +47,9 @@ CELLS = [
     *(Cell(name, "CartPole-v1", 100_000) for name in ("dqn", "thompson_dqn")),
     *(Cell(name, task, 30_000) for name in ("dqn", "thompson_dqn") for task in (BANDIT, TRAP)),
     *(Cell(name, "Pendulum-v1", 20_000) for name in ("sac", "td3", "ddpg")),
+    Cell("impala", "CartPole-v1", 500_000, "--actors=2"),
+    Cell("dqn reverb", "CartPole-v1", 100_000),
+    Cell("ppo reverb", "Acrobot-v1", 300_000),
 ]
 
 

@@ -73,7 +73,10 @@ def install(folder):
     if not (folder / "installed").exists():
         venv.create(folder, with_pip=True)
         needs = Path(__file__).parent / "peers/requirements.txt"
-        subprocess.run([folder / "bin/pip", "install", "--quiet", "-r", needs], check=True)
+        pip = [folder / "bin/pip", "install", "--quiet"]
+        subprocess.run([*pip, "-r", needs], check=True)
+        # Its full set of dependencies needs a C library that Envelope does not use.
+        subprocess.run([*pip, "--no-deps", "morl-baselines==1.3.0"], check=True)
         (folder / "installed").touch()
 
 

@@ -1,5 +1,7 @@
 """Tasks that the benchmarks share with the peers. This module needs only Gymnasium and NumPy."""
 
+import time
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -10,6 +12,14 @@ def _without_velocities():
     space = cartpole.observation_space
     positions = spaces.Box(space.low[::2], space.high[::2])
     return gymnasium.wrappers.TransformObservation(cartpole, lambda x: x[::2], positions)
+
+
+def _waiting():
+    def wait(reward):
+        time.sleep(0.01)
+        return reward
+
+    return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1").unwrapped, wait)
 
 
 def _breakout():
@@ -57,5 +67,6 @@ class ContextualBandit(gymnasium.Env):
 
 
 gymnasium.register("CartPoleNoVelocity-v1", _without_velocities, max_episode_steps=500)
+gymnasium.register("WaitingCartPole-v1", _waiting, max_episode_steps=500)
 gymnasium.register("MinAtarBreakout-v1", _breakout)
 gymnasium.register("DeepSea-v0", DeepSea)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tensorflow as tf
 from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import time_step as ts
@@ -17,6 +18,11 @@ from tfa_ext.networks import Trunk
 ROOT = Path(__file__).parents[1]
 FIRST, MID, LAST = range(3)
 SCALAR = tf.TensorSpec([1])
+
+
+def slow(*values):
+    """A case that only `make test-slow` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def choices(highest, lowest=0, shape=()):

@@ -29,6 +29,7 @@ from tests.helpers import (
     masked,
     set_weights,
     sgd,
+    slow,
     weights_of,
 )
 from tfa_ext import InputError, presets
@@ -84,10 +85,12 @@ class LogProbabilities(Objective):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda *_: Trunk((8,), cell="lstm", cell_size=8),
+        slow(lambda *_: Trunk((8,), cell="lstm", cell_size=8)),
         lambda *_: Trunk((8,), cell="gru", cell_size=8, previous_action=True),
-        lambda *specs: stock_rnn.ActorDistributionRnnNetwork(
-            *specs, input_fc_layer_params=None, lstm_size=(8,), output_fc_layer_params=None
+        slow(
+            lambda *specs: stock_rnn.ActorDistributionRnnNetwork(
+                *specs, input_fc_layer_params=None, lstm_size=(8,), output_fc_layer_params=None
+            )
         ),
     ],
 )
@@ -229,7 +232,9 @@ def test_policies_survive_the_stock_saver(which, tmp_path):
     assert len(actions) == (1 if which == "greedy" else 2)
 
 
-@pytest.mark.parametrize("name", presets.__all__)
+@pytest.mark.parametrize(
+    "name", [name if name in ("ppo", "dqn", "sac") else slow(name) for name in presets.__all__]
+)
 def test_every_preset_refuses_or_trains_on_a_stock_rollout(name):
     is_real = name in ("ddpg", "td3", "sac")
     environment = TFPyEnvironment(

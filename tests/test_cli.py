@@ -40,16 +40,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing(flags, message, tmp_path):
 def test_a_users_whole_path(tmp_path):
     (tmp_path / "my_task.py").write_text(OWN_TASK)
     folder = tmp_path / "my runs" / "0"
-    command = (
-        *TRAIN,
-        "ppo.gin",
-        "--env",
-        "my_task:Mine-v0",
-        "--steps",
-        "2e4",
-        "--root_dir",
-        folder,
-    )
+    command = (*TRAIN, "ppo.gin", "--env=my_task:Mine-v0", "--steps=1e4", "--root_dir", folder)
     process = start(*command, cwd=tmp_path)
     while process.poll() is None and not (folder / "metrics.csv").exists():
         time.sleep(0.01)

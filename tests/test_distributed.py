@@ -65,13 +65,9 @@ def test_on_policy_batches_are_fresh_and_a_killed_actor_is_replaced(tmp_path):
     assert score(tmp_path) > 0.95 and not roles(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("victim", "config"),
-    [
-        ("server", "dqn"),
-        pytest.param("learner", "thompson_dqn", marks=pytest.mark.slow),
-        pytest.param("Ctrl-C", "dqn", marks=pytest.mark.slow),
-    ],
+    ("victim", "config"), [("server", "dqn"), ("learner", "thompson_dqn"), ("Ctrl-C", "dqn")]
 )
 def test_a_run_that_is_cut_off_goes_on_with_its_replay(victim, config, tmp_path):
     flags = ("--gin_file", "prioritized", "--gin_param=Trainer.checkpoint_seconds=0", "--actors", 2)
@@ -116,19 +112,7 @@ def hosts():
         ):
             pytest.skip("Making network namespaces needs root.")
         for i, name in enumerate(names[1:]):
-            assert ip(
-                "-n",
-                names[0],
-                "link",
-                "add",
-                f"to{i}",
-                "type",
-                "veth",
-                "peer",
-                "up0",
-                "netns",
-                name,
-            )
+            assert ip(*f"-n {names[0]} link add to{i} type veth peer up0 netns {name}".split())
             for host, link, end in ((names[0], f"to{i}", 1), (name, "up0", 2)):
                 assert ip("-n", host, "address", "add", f"10.77.{i}.{end}/24", "dev", link)
                 assert ip("-n", host, "link", "set", link, "up")
@@ -141,18 +125,8 @@ def hosts():
 @pytest.mark.slow
 def test_roles_train_together_from_separate_hosts(hosts, tmp_path):
     def launch(host, role, flag):
-        command = [
-            "ip",
-            "netns",
-            "exec",
-            host,
-            sys.executable,
-            "-m",
-            "tfa_ext",
-            role,
-            flag,
-            *BANDIT,
-        ]
+        command = ["ip", "netns", "exec", host, sys.executable, "-m", "tfa_ext", role, flag]
+        command += BANDIT
         command += ["--gin_file=impala", "--steps=20000", f"--root_dir={tmp_path / role}"]
         command += ["--gin_param=ReverbStore.wait_seconds=60"]
         return subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True)
@@ -164,7 +138,8 @@ def test_roles_train_together_from_separate_hosts(hosts, tmp_path):
         )
     try:
         for process in reversed(processes):
-            assert (process.communicate(timeout=200)[1], process.returncode)[1] == 0
+            _, error = process.communicate(timeout=200)
+            assert process.returncode == 0, error
     finally:
         for process in processes:
             process.kill()

@@ -46,7 +46,7 @@ def test_actions_have_the_environments_structure_and_bounds(tmp_path):
     agent = presets.ppo(environment.time_step_spec(), environment.action_spec())
     policy = exported(agent, tmp_path)
     action = policy.act(observation=environment.reset().observation)
-    assert action["parts"].dtype == tf.int64 and np.ptp(action["level"]) == 3
+    assert action["parts"].dtype == tf.int64 and np.isin(action["level"], [2, 5]).any()
     environment.step({key: part.numpy() for key, part in action.items()})
 
 

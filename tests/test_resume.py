@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_array_equal
 
-from tests.helpers import linear
+from tests.helpers import linear, slow
 from tests.test_trainer import contents, rows_of, small_agent, trainer
 from tfa_ext import InputError, presets, schedules
 from tfa_ext.environments import CompiledCartPole, load
@@ -60,7 +60,7 @@ def final_state(made):
     return rows, {name: variable.numpy() for name, variable in made.agent.named_variables().items()}
 
 
-@pytest.mark.parametrize("make", [thompson, recurrent, fused])
+@pytest.mark.parametrize("make", [thompson, slow(recurrent), slow(fused)])
 def test_a_resumed_run_ends_exactly_like_an_unbroken_one(make, tmp_path, monkeypatch):
     monkeypatch.setattr("tfa_ext.train.trainer._LARGEST_SAVING_SHARE", 1e9)
     monkeypatch.setattr("tfa_ext.train.trainer.export_policy", lambda *_: None)

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.helpers import run
+from tests.helpers import run, slow
 from tfa_ext import presets
 
 pytest.importorskip("reverb")
@@ -11,7 +11,7 @@ def passes(check, devices, names):
     assert run("-m", "tests.stock_pipeline", check, devices, *names)[0].split() == names
 
 
-@pytest.mark.parametrize("names", [["dqn"], pytest.param(presets.__all__, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("names", [["dqn"], slow(presets.__all__)])
 def test_presets_train_under_the_stock_learner(names):
     passes("under_the_stock_learner", 1, names)
 
@@ -21,8 +21,6 @@ def test_gradient_presets_train_under_a_mirrored_learner():
     passes("under_the_stock_learner", 2, GRADIENT_PRESETS)
 
 
-@pytest.mark.parametrize(
-    "names", [["ppo"], pytest.param(["a2c", "dqn", "ddpg"], marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("names", [["ppo"], slow(["a2c", "dqn", "ddpg"])])
 def test_a_mirrored_update_equals_the_one_device_update(names):
     passes("equals_one_device", 2, names)

@@ -59,7 +59,8 @@ class ModularAgent(tf_agent.TFAgent):
       scalarizer: for vector rewards: one of `tfa_ext.scalarizers`, or a function of the return.
       observation_and_action_constraint_splitter: by default, finds an `action_mask` entry.
       jit_compile: whether updates use XLA. By default they do unless a network is convolutional
-        or wide, where it is slower on a CPU, or the agent is mirrored over devices.
+        or wide, where it is slower on a CPU, or recurrent under a natural gradient, or the agent is
+        mirrored over devices.
       summaries: the groups of figures to compute.
     """
 
@@ -240,6 +241,8 @@ class ModularAgent(tf_agent.TFAgent):
         return collected._replace(policy_info=info)
 
     def _suits_xla(self) -> bool:
+        if self.update.owners and any("fisher" in s.optimizer.needs for s in self.update.stages):
+            return False  # Second derivatives of a recurrent loop take minutes to compile.
         shapes = [w.shape for network in self.networks.values() for w in network.weights]
         return all(len(shape) < 4 and np.prod(shape) <= _WIDEST_XLA_MATRIX for shape in shapes)
 

@@ -40,7 +40,12 @@ class Problem:
     mass_fn: Callable[[Nest], tf.Tensor] | None = None
 
     def offers(self) -> frozenset[str]:
-        parts = {"loss": self.loss_fn, "kl": self.kl_fn, "sources": self.sources}
+        parts = {
+            "loss": self.loss_fn,
+            "kl": self.kl_fn,
+            "fisher": self.kl_fn,
+            "sources": self.sources,
+        }
         return frozenset(name for name, part in parts.items() if part is not None)
 
     def loss(self) -> tf.Tensor:
@@ -130,7 +135,7 @@ class Optimizer(tf.Module):
     """A subclass implements `move`, and `build` if it has state.
 
     Attributes:
-      needs: which of "loss", "kl" and "sources" the problem must offer.
+      needs: which of "loss", "kl", "fisher" and "sources" the problem must offer.
     """
 
     needs = frozenset({"loss"})

@@ -20,7 +20,7 @@ class NaturalGradient(Optimizer):
     moves and the step counts as skipped.
     """
 
-    needs = frozenset({"loss", "kl"})
+    needs = frozenset({"loss", "kl", "fisher"})
 
     def __init__(
         self, max_kl: Parameter = 0.01, iterations: int = 10, damping: float = 0.1

@@ -125,11 +125,11 @@ class DropoutThompsonPolicy(NetworkPolicy):
 
     def _many(self, steps: Steps, state: Mapping[str, Nest], seed: tf.Tensor) -> Prediction:
         """The prediction under each of the draws, [draws, B, ...]."""
-        steps, memory = tf.nest.map_structure(
+        copies, memory = tf.nest.map_structure(
             lambda x: tf.tile(x, [self._draws] + [1] * (x.shape.rank - 1)),
             (steps, state.get(POLICY, ())),
         )
         prediction, _ = self._network(
-            steps, memory, noise=dropout.fresh_noise(seed), rate=self._rate
+            copies, memory, noise=dropout.fresh_noise(seed), rate=self._rate
         )
         return reshape_outer(prediction, 1, [self._draws, *dimensions(steps.is_first)])
