@@ -122,7 +122,7 @@ def a2c(
     entropy_weight: Parameter = 0.0,
     value_weight: Parameter = 1.0,
     max_gradient_norm: Parameter | None = 0.5,
-    scale_rewards: bool | Sequence[bool] = False,
+    scale_rewards: bool | Sequence[bool] = True,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
 ) -> ModularAgent:
