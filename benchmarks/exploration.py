@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import itertools
 import json
 import multiprocessing
 import shutil
@@ -26,7 +27,7 @@ SEA_SIZES, SEA_EPISODES_PER_SIZE = (6, 10, 20), 500
 TASKS = {
     "bandit": (5_000, "regret"),
     **{f"Deep Sea {n}": (SEA_EPISODES_PER_SIZE * n * n, "episodes to solve") for n in SEA_SIZES},
-    "CartPole-v1": (50_000, "return"),
+    "CartPole-v1": (40_000, "return"),
     "MountainCar-v0": (100_000, "return"),
 }
 T_FOR_FIVE_SEEDS = 2.776
@@ -121,6 +122,8 @@ def interval(figures):
 
 
 def describe(task, knob, figures):
+    if knob is None:
+        return "not run"
     if TASKS[task][1] != "episodes to solve":
         return f"{figures.mean():.0f} ± {interval(figures):.0f} ({knob})"
     solved = figures[np.isfinite(figures)]
@@ -141,7 +144,7 @@ def draw(results, path):
                 limit = steps / int(task.split()[-1])
                 axes.plot(limit, method, "kx")
                 figures = figures[np.isfinite(figures)]
-            else:
+            elif len(figures):
                 axes.errorbar(figures.mean(), method, xerr=interval(figures), fmt="k|", capsize=4)
             axes.plot(figures, [method] * len(figures), "o", alpha=0.5)
         axes.set(title=task, xlabel=measure + " (x: some seeds never did)" * ("solve" in measure))
@@ -158,7 +161,13 @@ def main():
     with multiprocessing.get_context("spawn").Pool(
         flags.jobs, startup.load_library, (), 20
     ) as pool:
-        results = {(t, m): study(pool, flags.root_dir, t, m) for t in TASKS for m in KNOBS}
+        results = {}
+        for task, method in itertools.product(TASKS, KNOBS):
+            smaller = results.get((f"Deep Sea {SEA_SIZES[1]}", method))
+            is_hopeless = task == f"Deep Sea {SEA_SIZES[2]}" and np.isinf(smaller[1]).all()
+            results[task, method] = (
+                (None, np.array([])) if is_hopeless else study(pool, flags.root_dir, task, method)
+            )
     print("| Task |", " | ".join(KNOBS), "|\n" + "|---" * (len(KNOBS) + 1) + "|")
     for task, (_, measure) in TASKS.items():
         cells = (describe(task, *results[task, method]) for method in KNOBS)

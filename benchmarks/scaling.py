@@ -12,16 +12,16 @@ ENVIRONMENTS, ROWS = (
     "--gin_param=UpdateSchedule.batch_size",
 )
 RUNS = [
-    ("bench_ppo", 100_000),
-    ("bench_ppo", 1_000_000),
-    (f"bench_ppo {ENVIRONMENTS}=80", 200_000),
-    (f"bench_ppo {ROWS}=1280", 200_000),
-    ("bench_trpo", 60_000),
-    ("bench_trpo", 600_000),
-    ("bench_dqn", 15_000),
-    ("bench_dqn", 150_000),
-    ("bench_ppo_compiled", 300_000),
-    ("bench_ppo_compiled", 3_000_000),
+    ("bench_ppo", 60_000),
+    ("bench_ppo", 600_000),
+    (f"bench_ppo {ENVIRONMENTS}=80", 100_000),
+    (f"bench_ppo {ROWS}=1280", 100_000),
+    ("bench_trpo", 40_000),
+    ("bench_trpo", 400_000),
+    ("bench_dqn", 8_000),
+    ("bench_dqn", 80_000),
+    ("bench_ppo_compiled", 200_000),
+    ("bench_ppo_compiled", 2_000_000),
 ]
 
 

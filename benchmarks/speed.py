@@ -22,15 +22,15 @@ UNGROUPED = "--gin_param=UpdateSchedule.frequency=4 --gin_param=UpdateSchedule.r
 SB3, CONTRIB, SBX = (f"baselines3 {name}" for name in ("stable_baselines3", "sb3_contrib", "sbx"))
 # Steps, our config and flags, and the peers' scripts.
 WORK = {
-    "ppo": (100_000, "bench_ppo", [SB3, SBX, "stock_agents"]),
-    "trpo": (100_000, "bench_trpo", [CONTRIB]),
-    "dqn": (15_000, "bench_dqn", [SB3, SBX, "stock_agents"]),
-    "dqn_ungrouped": (15_000, f"bench_dqn {UNGROUPED}", [SB3, SBX]),
-    "compiled": (1_000_000, "bench_ppo_compiled", ["compiled_jax"]),
+    "ppo": (60_000, "bench_ppo", [SB3, SBX, "stock_agents"]),
+    "trpo": (50_000, "bench_trpo", [CONTRIB]),
+    "dqn": (8_000, "bench_dqn", [SB3, SBX, "stock_agents"]),
+    "dqn_ungrouped": (8_000, f"bench_dqn {UNGROUPED}", [SB3, SBX]),
+    "compiled": (500_000, "bench_ppo_compiled", ["compiled_jax"]),
     "solved": (100_000, "ppo_cartpole", [SB3]),
-    "sac": (4_000, "sac_pendulum", [SB3]),
-    "lstm": (10_000, f"ppo_lstm_cartpole {NO_VELOCITY}", [CONTRIB]),
-    "minatar": (30_000, "benchmarks/minatar.gin", [SB3]),
+    "sac": (1_000, "sac_pendulum", [SB3]),
+    "lstm": (5_000, f"ppo_lstm_cartpole {NO_VELOCITY}", [CONTRIB]),
+    "minatar": (15_000, "benchmarks/minatar.gin", [SB3]),
 }
 
 
