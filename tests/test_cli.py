@@ -3,6 +3,7 @@ import signal
 import time
 
 import pytest
+from PIL import Image
 
 from tests.helpers import run, start
 
@@ -61,6 +62,13 @@ def test_a_users_whole_path(tmp_path):
     assert (tmp_path / "served/policy.tflite").read_bytes()[4:8] == b"TFL3"
     tool("plot", "my runs", "--output", "curves.png")
     assert (tmp_path / "curves.png").read_bytes()[1:4] == b"PNG"
+
+
+@pytest.mark.slow
+def test_evaluate_records_an_episode(tmp_path):
+    run(*TRAIN, "ppo_cartpole", "--steps=200", "--root_dir", tmp_path)
+    run("-m", "tfa_ext", "evaluate", "--root_dir", tmp_path, "--gif", tmp_path / "episode.gif")
+    assert Image.open(tmp_path / "episode.gif").n_frames > 5
 
 
 def test_configs_lists_files_and_defaults():

@@ -20,7 +20,7 @@ from tfa_ext.agents import ModularAgent
 from tfa_ext.environments import CompiledCartPole, load
 from tfa_ext.objectives import PolicyGradient
 from tfa_ext.train import Trainer, UpdateSchedule
-from tfa_ext.train.evaluation import Evaluator
+from tfa_ext.train.evaluation import Evaluator, half_interval
 
 
 def small_agent(time_step_spec, action_spec, seed, rate=0.1, jit_compile=False):
@@ -121,6 +121,10 @@ def test_evaluation_favours_no_length_and_reports_its_cap(caplog):
     returns, capped = Evaluator(agent.policy, step_cap=300)(environment, episodes=5)
     assert (returns.tolist(), capped) == ([1, 10, 300] * 2, 2)
     assert "cut off at 300" in caplog.text
+
+
+def test_the_interval_matches_a_t_table():
+    assert half_interval(np.arange(5.0)) == pytest.approx(2.776 * 0.5**0.5, 1e-3)
 
 
 def test_a_binding_that_nothing_used_is_named(tmp_path, caplog):

@@ -31,12 +31,10 @@ def train(flags: argparse.Namespace) -> None:
 def evaluate(flags: argparse.Namespace) -> None:
     """Play the greedy policy of a run's newest checkpoint."""
     trainer = _restored(flags, {"load_environment.name": flags.env})
-    import scipy.stats
+    from tfa_ext.train import evaluation, recording
 
-    from tfa_ext.train import recording
-
-    returns = trainer.evaluate(flags.episodes, flags.seed)
-    half = scipy.stats.t.ppf(0.975, len(returns) - 1) * scipy.stats.sem(returns)
+    returns = trainer.evaluate(max(flags.episodes, 2), flags.seed)
+    half = evaluation.half_interval(returns)
     print(
         f"Return {_shown(returns.mean(0).tolist())} ± {_shown(half.tolist())} over "
         f"{len(returns)} episodes (95% interval of the mean)."

@@ -4,6 +4,7 @@ import logging
 from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow_probability as tfp
 from tf_agents.policies import tf_policy
 
 from tfa_ext._names import LAST
@@ -63,3 +64,9 @@ class Evaluator:
             first = {i: total for i, total, _ in reversed(tally.finished)}
         totals = [first.get(i, tally.totals[i]) for i in range(collector.width)]
         return totals, collector.width - len(first)
+
+
+def half_interval(returns: np.ndarray) -> np.ndarray:
+    """Half the width of Student's 95% interval for the mean of at least two returns."""
+    quantile = tfp.distributions.StudentT(len(returns) - 1.0, 0.0, 1.0).quantile(0.975)
+    return float(quantile) * returns.std(0, ddof=1) / np.sqrt(len(returns))

@@ -20,7 +20,8 @@ def write_gif(policy: tf_policy.TFPolicy, path: str | os.PathLike, seed: int) ->
     """Plays the Gymnasium task that gin names."""
     bound = gin.get_bindings("tfa_ext.load_environment")
     require(bound.get("name"), "A GIF needs a Gymnasium task, named by load_environment.name.")
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
+        os.environ.setdefault(driver, "dummy")
     arguments = {**(bound.get("env_kwargs") or {}), "render_mode": "rgb_array"}
     environment = load(batch_size=1, seed=seed, env_kwargs=arguments, workers=0)
     collector = Collector(environment, policy)
