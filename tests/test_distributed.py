@@ -146,6 +146,7 @@ def test_roles_train_together_from_separate_hosts(hosts, tmp_path):
     assert score(tmp_path / "learner") > 0.95
 
 
+@pytest.mark.slow
 def test_reverb_is_not_needed_until_it_is_asked_for(tmp_path):
     script = "import sys; sys.modules['reverb'] = None; from tfa_ext.cli import main; main()"
     command = ("-c", script, *train(tmp_path, "dqn", 50, *BANDIT)[2:])

@@ -114,7 +114,7 @@ CELLS = [
     pytest.param(
         cell,
         id="-".join(map(str, cell)),
-        marks=[pytest.mark.slow] * (i > 2 and not is_refused(cell)),
+        marks=[pytest.mark.slow] * (i > 1 and not is_refused(cell)),
     )
     for i, cell in enumerate(covering_cells())
 ]

@@ -108,6 +108,7 @@ def test_weights_scale_each_samples_loss_and_errors_come_back():
     assert_allclose(info.extra.td_error, [1, 3])
 
 
+@pytest.mark.slow
 def test_the_soft_actor_and_its_temperature_find_a_known_optimum():
     """For Q = 4 a and a fixed temperature T, the best density on [-1, 1] is exp(4 a / T) / Z."""
 

@@ -152,6 +152,7 @@ def test_burn_in_warms_the_state_but_is_not_trained_on():
     assert loss([50, 50, 1, 1]) == loss([0, 0, 1, 1]) != loss([0, 0, 1, 1], -3.0)
 
 
+@pytest.mark.slow
 def test_a_recurrent_q_network_learns_to_recall(tmp_path):
     network = Trunk((), cell="gru", cell_size=8)
     options = {

@@ -142,6 +142,7 @@ def test_errors_become_the_tables_priorities():
     schedule.memory.close()
 
 
+@pytest.mark.slow
 def test_on_policy_data_passes_through_the_queue_unchanged(tmp_path):
     def weights(name, **store):
         schedule = functools.partial(UpdateSchedule, unit="episodes", batch_size=2, **store)

@@ -11,9 +11,9 @@ def passes(check, devices, names):
     assert run("-m", "tests.stock_pipeline", check, devices, *names)[0].split() == names
 
 
-@pytest.mark.parametrize("names", [["dqn"], slow(presets.__all__)])
-def test_presets_train_under_the_stock_learner(names):
-    passes("under_the_stock_learner", 1, names)
+@pytest.mark.slow
+def test_presets_train_under_the_stock_learner():
+    passes("under_the_stock_learner", 1, presets.__all__)
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from tf_agents.bandits.multi_objective import multi_objective_scalarizer as band
 from tf_agents.trajectories import time_step as ts
 
 from examples import constrained
-from tests.helpers import SCALAR, choices, column, experience, floats, linear, sgd, weights_of
+from tests.helpers import SCALAR, choices, column, experience, floats, linear, sgd, slow, weights_of
 from tests.toys import Toy
 from tfa_ext import InputError, presets, schedules
 from tfa_ext import scalarizers as u
@@ -58,7 +58,7 @@ def test_utilities_see_what_is_accrued_plus_what_is_to_come(make, expected):
     assert_allclose(scalarizer(values, goal), [[expected]], 1e-6)
 
 
-@pytest.mark.parametrize("name", ["ppo", "a2c", "dqn", "sac"])
+@pytest.mark.parametrize("name", ["ppo", slow("a2c"), "dqn", slow("sac")])
 def test_one_hot_weights_give_the_scalar_agents_update(name):
     random, is_real = np.random.default_rng(0), name == "sac"
     steps = 8 if name in ("ppo", "a2c") else 1
@@ -158,7 +158,7 @@ class Balance(Toy):
         return np.eye(2)[action if self.age else self.np_random.integers(2)], self.age
 
 
-@pytest.mark.parametrize("name", ["ppo", "thompson_dqn"])
+@pytest.mark.parametrize("name", ["ppo", slow("thompson_dqn")])
 def test_a_non_linear_utility_applies_to_the_whole_return(name, tmp_path):
     """min(a, b) is 0 for every single reward, and 1 only if the agent evens out what it has."""
     smaller = functools.partial(tf.reduce_min, axis=1)
@@ -183,6 +183,7 @@ class Aim(Toy):
         return -((action - [1, -1]) ** 2), True
 
 
+@pytest.mark.slow
 def test_relabelling_teaches_sac_every_preference(tmp_path):
     networks = {"network": linear(), "critic": Trunk((32, 32), "relu")}
     rate = schedules.Linear(0.01, 0, 2000)
