@@ -1,11 +1,13 @@
 """Shape helpers that keep static sizes static, and a check that works eagerly and in graphs."""
 
 import contextlib
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import context, execute
 
 from tfa_ext._errors import InputError
 
@@ -40,6 +42,10 @@ def zero_rows(condition: tf.Tensor, nest: Nest) -> Nest:
 
 def weighted_mean(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(values * weights) / tf.maximum(tf.reduce_sum(weights), 1e-8)
+
+
+def signed_log(values: tf.Tensor) -> tf.Tensor:
+    return tf.sign(values) * tf.math.log1p(tf.abs(values))
 
 
 def unique(variables: Sequence[tf.Variable]) -> list[tf.Variable]:
@@ -85,11 +91,18 @@ def as_input_errors() -> Iterator[None]:
 def direct_call(
     function: Callable[..., Any], specs: Sequence[tf.TensorSpec], jit_compile: bool = False
 ) -> Callable[..., Sequence[tf.Tensor]]:
-    """Traces `function`, and returns a call on flat tensors that skips all argument matching."""
+    """Traces `function`, and returns an eager call on flat tensors that skips argument matching."""
     graph = tf.function(function, autograph=False, jit_compile=jit_compile)
     concrete = graph.get_concrete_function(*specs)
-    call, captured = concrete.inference_fn.call_flat, concrete.captured_inputs
-    return lambda *tensors: call(*tensors, *captured)
+    runtime, captured = context.context(), concrete.captured_inputs
+    name, outputs = concrete.inference_fn.name.decode(), len(concrete.outputs)
+    options = tuple(itertools.chain(*runtime.function_call_options.as_attrs().items()))
+
+    def call(*tensors: tf.Tensor) -> Sequence[tf.Tensor]:
+        return execute.quick_execute(name, outputs, [*tensors, *captured], options, runtime)
+
+    call.kept_alive = concrete  # type: ignore[attr-defined]
+    return call
 
 
 def unwrapped(nest: Nest) -> Nest:

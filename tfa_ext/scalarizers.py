@@ -16,7 +16,7 @@ import tensorflow as tf
 from tfa_ext import _seeds, schedules
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
-from tfa_ext._tensors import dimensions
+from tfa_ext._tensors import dimensions, signed_log
 from tfa_ext.schedules import Parameter
 
 __all__ = [
@@ -24,7 +24,6 @@ __all__ = [
     "ConstrainedUtility",
     "CustomUtility",
     "LinearUtility",
-    "Scalarizer",
     "ThresholdUtility",
 ]
 
@@ -90,7 +89,7 @@ class Scalarizer(tf.Module):
         """What networks read of a goal."""
         parts = [2 * goal.preference - 1] if self.draws else []
         if self.sees_accrued:
-            parts.append(tf.sign(goal.accrued) * tf.math.log1p(tf.abs(goal.accrued)))
+            parts.append(signed_log(goal.accrued))
         return parts
 
     def draw(self, outer: Sequence[Any], seed: tf.Tensor) -> tf.Tensor:

@@ -121,6 +121,11 @@ def _varying(operations: list[tf.Operation], inputs: list[tf.Tensor]) -> set[tf.
 def _changes_nothing(function: Any, inputs: list[tf.Tensor], op: tf.Operation) -> bool:
     if function not in _NEUTRAL or inputs[0].shape != op.outputs[0].shape:
         return False
+    operand = inputs[1].op
+    if operand.type == "Sub":  # The width of a uniform draw, which TensorFlow does not fold.
+        bounds = [tf.get_static_value(bound) for bound in operand.inputs]
+        known = all(bound is not None for bound in bounds)
+        return known and bool(np.all(np.subtract(*bounds) == _NEUTRAL[function]))
     return bool(np.all(tf.get_static_value(inputs[1]) == _NEUTRAL[function]))
 
 

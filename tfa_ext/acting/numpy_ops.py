@@ -1,5 +1,6 @@
 """The NumPy function that stands for each TensorFlow op, given that all shapes are fixed."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import tensorflow as tf
 from tfa_ext._errors import InputError
 from tfa_ext._tensors import CHECK_MARK
 
+_SMALL, _BOOLS = 64, (np.False_, np.True_)
 _HALF, _ONE, _ZERO = (np.array(x, np.float32) for x in (0.5, 1.0, 0.0))
 
 
@@ -92,6 +94,8 @@ _RESHAPES = ("EnsureShape", "ExpandDims", "Identity", "Reshape", "Squeeze", "Sto
 def translate(op: tf.Operation, random: np.random.Generator) -> Call:
     """Stateless random ops draw from `random`, and their seeds are never computed."""
     kind, inputs = op.type, list(op.inputs)
+    if shortcut := _for_small_arrays(op):
+        return shortcut
     if kind in _PLAIN:
         return Call(_PLAIN[kind], inputs)
     if kind == "Assert":
@@ -112,6 +116,23 @@ def translate(op: tf.Operation, random: np.random.Generator) -> Call:
     if kind == "StatelessRandomGammaV3":
         return Call(lambda alpha: random.standard_gamma(alpha, shape, dtype), inputs[-1:])
     return _with_attributes(op, inputs, shape, dtype)
+
+
+def _for_small_arrays(op: tf.Operation) -> Call | None:
+    """NumPy's reductions and `where` set up an iterator, which costs more than a few entries do."""
+    if op.type == "IsFinite" and op.inputs[0].op.type == "Sum" and not _shape(op.inputs[0]):
+        whole = op.inputs[0].op.inputs[0]
+        if math.prod(_shape(whole)) <= _SMALL:
+            return Call(lambda x: _BOOLS[math.isfinite(sum(x.ravel().tolist()))], [whole])
+    if op.type == "SelectV2" and all(_shape(x) == _shape(op.outputs[0]) != () for x in op.inputs):
+        return Call(_select, list(op.inputs))
+    return None
+
+
+def _select(condition: np.ndarray, when_true: np.ndarray, when_false: np.ndarray) -> np.ndarray:
+    chosen = when_false.copy()
+    np.putmask(chosen, condition, when_true)
+    return chosen
 
 
 def _with_attributes(op: tf.Operation, inputs: list[Any], shape: Any, dtype: Any) -> Call:

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
+from tfa_ext import _tensors
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext._names import FIRST
@@ -23,8 +24,7 @@ _NO_GOAL = Goal()
 @configurable
 def signed_log(values: Any) -> tf.Tensor:
     """sign(x) log(1 + |x|), for observations or rewards that span orders of magnitude."""
-    values = tf.cast(values, tf.float32)
-    return tf.sign(values) * tf.math.log1p(tf.abs(values))
+    return _tensors.signed_log(tf.cast(values, tf.float32))
 
 
 class RunningMoments(tf.Module):

@@ -17,6 +17,7 @@ from tfa_ext.train.collection import EpisodeTally
 from tfa_ext.train.updates import Outcome
 
 _RECENT_EPISODES = 20
+_STEPS_TALLIED_TOGETHER = 256
 _SECONDS_BETWEEN_BARS = 0.2, 15.0  # On a terminal, and in a log file.
 
 
@@ -36,6 +37,7 @@ class Progress:
             for observer in (*observers, *metrics)
         ]
         self._tally, self._skipped = EpisodeTally(width, row_format), 0
+        self._untallied: list[np.ndarray] = []
         self._figures: dict[str, Any] = {}
         self._recent: collections.deque[Any] = collections.deque(maxlen=_RECENT_EPISODES)
         self._earlier_seconds = 0.0
@@ -63,7 +65,9 @@ class Progress:
             self._figures = outcome.figures or self._figures
         if rows is None:
             return
-        self._tally.add(self._format.rewards(rows), rows["next_step_type"] == LAST)
+        self._untallied.append(rows)
+        if len(self._untallied) * rows.size >= _STEPS_TALLIED_TOGETHER:
+            self._catch_up()
         for row in rows if self.observers else rows[:0]:
             trajectory = tf.nest.map_structure(np.array, self._format.unpack(row))
             for observer in self.observers:
@@ -84,6 +88,7 @@ class Progress:
 
     def row(self, seen: dict[str, int]) -> dict[str, Any]:
         """The figures since the last row, which starts the next interval."""
+        self._catch_up()
         now, steps, finished = time.perf_counter(), seen["timesteps"], self._tally.finished
         row = {
             "env_steps": steps,
@@ -110,6 +115,7 @@ class Progress:
     def get_state(self) -> dict[str, Any]:
         return {
             "tally": dict(vars(self._tally)),
+            "untallied": [rows.view(self._format.raw) for rows in self._untallied],
             "skipped": self._skipped,
             "figures": self._figures,
             "wall_seconds": self.wall_seconds,
@@ -119,8 +125,16 @@ class Progress:
         vars(self._tally).update(state["tally"])
         self._skipped, self._figures = state["skipped"], state["figures"]
         self._earlier_seconds = state["wall_seconds"]
+        self._untallied = [rows.view(self._format.dtype) for rows in state["untallied"]]
         if not episodes_go_on:
+            self._catch_up()
             self._tally.restart()
+
+    def _catch_up(self) -> None:
+        if self._untallied:
+            parts, self._untallied = [rows.view(self._format.raw) for rows in self._untallied], []
+            rows = np.concatenate(parts).view(self._format.dtype)
+            self._tally.add(self._format.rewards(rows), rows["next_step_type"] == LAST)
 
 
 def _with_tensors(observer: Any) -> Callable[..., Any]:
