@@ -2,7 +2,7 @@ PYTHON ?= $(shell for name in python3.11 python3.10; do $$name -V >/dev/null 2>&
 BIN := .venv/bin
 JOBS ?= 2
 
-.PHONY: demo test test-slow lint speed scores exploration actors fronts
+.PHONY: demo test test-slow lint speed scores published exploration actors fronts
 
 demo: .venv/installed
 	@$(BIN)/tfa-ext train --gin_file ppo_cartpole.gin --root_dir runs/demo
@@ -18,7 +18,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-speed scores exploration actors fronts: .venv/installed-benchmarks
+speed scores published exploration actors fronts: .venv/installed-benchmarks
 	$(BIN)/python -m benchmarks.$@
 
 $(BIN)/python:

@@ -3,13 +3,13 @@
 import csv
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks import commands
 from tfa_ext.cli import startup
 
 LENGTH = 128
@@ -81,13 +81,9 @@ def core_seconds(supervisor):
 def rates(flags, actors, steps):
     """Steps for each second, and for each core-second of each role, late in a run."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "tfa_ext", "train", "--gin_file", *flags.split()]
-        command += [f"--root_dir={folder}", f"--actors={actors}", f"--steps={steps}"]
-        command += ["--gin_param=Trainer.eval_interval=0"]
-        process, log = (
-            subprocess.Popen(command, stderr=subprocess.DEVNULL),
-            Path(folder, "metrics.csv"),
-        )
+        command = commands.train(f"{flags} --actors={actors}", folder, steps)
+        process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        log = Path(folder, "metrics.csv")
         marks = []
         for share in (0.4, 0.9):
             done = 0

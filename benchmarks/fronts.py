@@ -3,22 +3,16 @@
 import argparse
 import json
 import statistics
-import subprocess
 from pathlib import Path
 
 import mo_gymnasium
 import moocore
 import numpy as np
 
-from benchmarks.scores import python
-from benchmarks.speed import install
+from benchmarks import commands
+from tfa_ext.config.reader import Config
 
-# Our config, the steps that it names, and the hypervolume's reference point.
-TASKS = {
-    "deep-sea-treasure-v0": ("mo_deep_sea_treasure", 100_000, [0, -25]),
-    "deep-sea-treasure-concave-v0": ("mo_deep_sea_treasure_concave", 100_000, [0, -25]),
-    "fruit-tree-v0": ("mo_fruit_tree", 40_000, [0] * 6),
-}
+CONFIGS = "mo_deep_sea_treasure", "mo_deep_sea_treasure_concave", "mo_fruit_tree"
 
 
 def play(folder, task, preferences):
@@ -44,10 +38,9 @@ def play(folder, task, preferences):
     return returns
 
 
-def ours(folder, task, seed, unseen):
-    config, steps, _ = TASKS[task]
-    flags = [f"--gin_file={config}", f"--steps={steps}", f"--seed={seed}", f"--root_dir={folder}"]
-    python("tfa_ext", "train", *flags, "--gin_bindings=Trainer.eval_interval = 0")
+def ours(folder, config, seed, unseen):
+    task, steps = commands.task_and_steps(config)
+    commands.output_of(commands.train(config, folder, steps, seed))
     preferences, returns = np.hsplit(np.loadtxt(folder / "front.csv", delimiter=",", skiprows=1), 2)
     np.testing.assert_allclose(play(folder / "policy", task, preferences), returns, 1e-5)
     return {
@@ -57,18 +50,18 @@ def ours(folder, task, seed, unseen):
     }
 
 
-def theirs(peers, our_folder, task, seed, unseen):
+def theirs(peers, our_folder, config, seed, unseen):
     swept = np.hsplit(np.loadtxt(our_folder / "front.csv", delimiter=",", skiprows=1), 2)[0]
     asked = json.dumps({"swept": swept.tolist(), "unseen": unseen.tolist()})
-    command = [peers / "bin/python", "-m", "benchmarks.peers.envelope", task, TASKS[task][1], seed]
-    lines = subprocess.check_output(list(map(str, command)), input=asked, text=True).splitlines()
-    return json.loads(lines[-1])
+    script = [peers / "bin/python", "-m", "benchmarks.peers.envelope"]
+    lines = commands.output_of([*script, *commands.task_and_steps(config), seed], asked)
+    return json.loads(lines.splitlines()[-1])
 
 
-def figures(run, task, unseen):
+def figures(run, task, reference_point, unseen):
     best = np.array(mo_gymnasium.make(task).unwrapped.pareto_front(1.0))
     found = sum(np.isclose(run["swept"], point, atol=1e-3).all(1).any() for point in best)
-    volume = moocore.hypervolume(run["swept"], TASKS[task][2], maximise=True)
+    volume = moocore.hypervolume(run["swept"], reference_point, maximise=True)
     shares = (unseen * run["unseen"]).sum(1) / (unseen @ best.T).max(1)
     # A share means nothing where the best utility can be negative.
     return found, volume, 100 * shares.mean() if best.min() >= 0 else np.nan, run["seconds"]
@@ -82,32 +75,34 @@ def recorded(path, measure, *arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=TASKS)
+    parser.add_argument("configs", nargs="*", default=CONFIGS)
     parser.add_argument("--root_dir", type=Path, default=Path("runs/fronts"))
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
     parser.add_argument("--alone", action="store_true", help="leave the peer out")
     flags = parser.parse_args()
     if not flags.alone:
-        install(flags.peers)
+        commands.install_peers(flags.peers)
     print(
         "| Task | Library | Pareto points | Hypervolume | Utility, % | Seconds |\n"
         + "|---" * 6
         + "|"
     )
-    for task in flags.tasks:
-        unseen = np.random.default_rng(1).dirichlet(np.ones(len(TASKS[task][2])), 100)
+    for config in flags.configs:
+        task, _ = commands.task_and_steps(config)
+        reference_point = json.loads(Config([config]).value_of("Front.reference_point"))
+        unseen = np.random.default_rng(1).dirichlet(np.ones(len(reference_point)), 100)
         runs = {"tfa_ext": []}
         for seed in range(3):
             folder = flags.root_dir / task / str(seed)
-            arguments = folder, task, seed, unseen
+            arguments = folder, config, seed, unseen
             runs["tfa_ext"].append(recorded(folder / "ours.json", ours, *arguments))
             if not flags.alone:
                 run = recorded(folder / "envelope.json", theirs, flags.peers, *arguments)
                 runs.setdefault("Envelope", []).append(run)
         for name, each in runs.items():
-            columns = zip(*(figures(run, task, unseen) for run in each))
+            columns = zip(*(figures(run, task, reference_point, unseen) for run in each))
             cells = [
-                f"{statistics.median(c):.4g} ({min(c):.4g} to {max(c):.4g})"
+                f"{statistics.median(c):.5g} ({min(c):.5g} to {max(c):.5g})"
                 * bool(np.isfinite(c).all())
                 for c in columns
             ]

@@ -7,11 +7,12 @@ import argparse
 import json
 import re
 import statistics
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
+
+from benchmarks import commands
 
 BANDIT, TRAP, LARGE, MIXED, RECALL = (
     f"tests.toys:{name}-v0"
@@ -30,9 +31,12 @@ class Cell(NamedTuple):
     def name(self):
         return "_".join(re.findall(r"\w+", f"{self.files} {self.flags} {self.task.split(':')[-1]}"))
 
+    def score(self, root, seed):
+        config = f"{' --gin_file='.join(self.files.split())} {self.flags}"
+        return score(root / self.name / str(seed), config, self.task, self.steps, seed)
+
 
 CELLS = [
-    Cell("ppo_cartpole", "CartPole-v1", 100_000),
     Cell("ppo_taxi", "Taxi-v3", 300_000),
     Cell("ppo", "Acrobot-v1", 300_000),
     *(Cell("ppo", task, 60_000) for task in (BANDIT, TRAP, LARGE, MIXED)),
@@ -53,24 +57,17 @@ CELLS = [
 ]
 
 
-def python(*arguments):
-    done = subprocess.run(
-        [sys.executable, "-m", *map(str, arguments)], capture_output=True, text=True
-    )
-    if done.returncode:
-        sys.exit(done.stderr)
-    return done.stdout
-
-
-def score(root, cell, seed):
-    folder = root / cell.name / str(seed)
+def recorded_score(folder):
     record = folder / "score.json"
-    if not record.exists():
-        flags = [f"--gin_file={name}" for name in cell.files.split()] + cell.flags.split()
-        flags += ["--env", cell.task, "--steps", cell.steps, "--seed", seed, "--root_dir", folder]
-        python("tfa_ext", "train", *flags, "--gin_bindings=Trainer.eval_interval = 0")
-        record.write_text(python("benchmarks.play", folder / "policy", cell.task))
-    return json.loads(record.read_text())
+    return json.loads(record.read_text()) if record.exists() else None
+
+
+def score(folder, config, task, steps, seed):
+    if recorded_score(folder) is None:
+        commands.output_of(commands.train(f"{config} --env={task}", folder, steps, seed))
+        play = [sys.executable, "-m", "benchmarks.play", folder / "policy", task]
+        (folder / "score.json").write_text(commands.output_of(play))
+    return recorded_score(folder)
 
 
 def main():
@@ -84,7 +81,7 @@ def main():
     print("| Config | Task | Steps | Median | Each seed |\n|---|---|---|---|---|")
     with ThreadPoolExecutor(flags.jobs) as pool:
         runs = [
-            [pool.submit(score, flags.root_dir, c, s) for s in range(flags.seeds)] for c in cells
+            [pool.submit(c.score, flags.root_dir, s) for s in range(flags.seeds)] for c in cells
         ]
         for cell, futures in zip(cells, runs):
             scores = [future.result() for future in futures]

@@ -12,23 +12,23 @@ import subprocess
 import sys
 import tempfile
 import time
-import venv
 from pathlib import Path
 
+from benchmarks import commands
 from benchmarks.peers.timing import WARM_UP_SHARE
 
 NO_VELOCITY = "--env=benchmarks.tasks:CartPoleNoVelocity-v1"
-UNGROUPED = "--gin_param=UpdateSchedule.frequency=4 --gin_param=UpdateSchedule.repeats=1"
+GROUPED = "--gin_param=UpdateSchedule.frequency=16 --gin_param=UpdateSchedule.repeats=4"
 SB3, CONTRIB, SBX = (f"baselines3 {name}" for name in ("stable_baselines3", "sb3_contrib", "sbx"))
 # Steps, our config and flags, and the peers' scripts.
 WORK = {
     "ppo": (60_000, "bench_ppo", [SB3, SBX, "stock_agents"]),
     "trpo": (50_000, "bench_trpo", [CONTRIB]),
     "dqn": (8_000, "bench_dqn", [SB3, SBX, "stock_agents"]),
-    "dqn_ungrouped": (8_000, f"bench_dqn {UNGROUPED}", [SB3, SBX]),
+    "dqn_grouped": (8_000, f"bench_dqn {GROUPED}", [SBX]),
     "compiled": (500_000, "bench_ppo_compiled", ["compiled_jax"]),
     "solved": (100_000, "ppo_cartpole", [SB3]),
-    "sac": (1_000, "sac_pendulum", [SB3]),
+    "sac": (1_000, "benchmarks/published_sac.gin", [SB3]),
     "lstm": (5_000, f"ppo_lstm_cartpole {NO_VELOCITY}", [CONTRIB]),
     "minatar": (15_000, "benchmarks/minatar.gin", [SB3]),
 }
@@ -49,9 +49,7 @@ def timed(command):
 
 def ours(flags, steps, seed):
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "tfa_ext", "train", "--gin_file", *flags.split()]
-        command += ["--root_dir", folder, "--steps", steps, "--seed", seed]
-        _, cost = timed([*command, "--gin_param=Trainer.eval_interval=0"])
+        _, cost = timed(commands.train(flags, folder, steps, seed))
         rows = list(csv.DictReader(Path(folder, "metrics.csv").read_text().splitlines()))
     first = next(row for row in rows if int(row["env_steps"]) >= steps * WARM_UP_SHARE)
     done, seconds = (float(rows[-1][k]) - float(first[k]) for k in ("env_steps", "wall_seconds"))
@@ -67,17 +65,6 @@ def theirs(folder, peer, work, steps, seed):
     python = sys.executable if script == "stock_agents" else folder / "bin/python"
     line, cost = timed([python, "-m", f"benchmarks.peers.{script}", *library, work, steps, seed])
     return {**json.loads(line), **cost}
-
-
-def install(folder):
-    if not (folder / "installed").exists():
-        venv.create(folder, with_pip=True)
-        needs = Path(__file__).parent / "peers/requirements.txt"
-        pip = [folder / "bin/pip", "install", "--quiet"]
-        subprocess.run([*pip, "-r", needs], check=True)
-        # Its full set of dependencies needs a C library that Envelope does not use.
-        subprocess.run([*pip, "--no-deps", "morl-baselines==1.3.0"], check=True)
-        (folder / "installed").touch()
 
 
 def report(work, results):
@@ -103,7 +90,7 @@ def main():
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
     parser.add_argument("--runs", type=int, default=3)
     flags = parser.parse_args()
-    install(flags.peers)
+    commands.install_peers(flags.peers)
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     print("| Work | Library | Steps/s | Our lead | Seconds in all | Peak MB | Return |")
     print("|---" * 7 + "|")

@@ -66,8 +66,8 @@ TRPO = {"n_steps": 128, "batch_size": 256, "cg_max_steps": 10, "n_critic_updates
 WORK = {
     "ppo": ("PPO", "CartPole-v1", 8, ROLLOUT),
     "trpo": ("TRPO", "CartPole-v1", 8, TRPO),
-    "dqn": ("DQN", "CartPole-v1", 1, {**DQN, "train_freq": 16, "gradient_steps": 4}),
-    "dqn_ungrouped": ("DQN", "CartPole-v1", 1, DQN),
+    "dqn": ("DQN", "CartPole-v1", 1, DQN),
+    "dqn_grouped": ("DQN", "CartPole-v1", 1, {**DQN, "train_freq": 16, "gradient_steps": 4}),
     "solved": ("PPO", "CartPole-v1", 8, ZOO_CARTPOLE),
     "sac": ("SAC", "Pendulum-v1", 1, {"learning_rate": 1e-3}),
     "lstm": ("RecurrentPPO", "CartPoleNoVelocity-v1", 8, {**ZOO_CARTPOLE, "policy_kwargs": LSTM}),

@@ -71,18 +71,17 @@ def dqn():
         target_update_period=125,
         gamma=0.99,
     )
-    replay, driver = collector(environment, agent, 100_000, 16)
+    replay, driver = collector(environment, agent, 100_000, 4)
     batches = iter(replay.as_dataset(64, 2).prefetch(1))
 
     def iterate():
         driver.run()
-        for _ in range(4):
-            agent.train(next(batches)[0])
+        agent.train(next(batches)[0])
 
     warm_up = tf.function(driver.run)
-    for _ in range(63):
+    for _ in range(250):
         warm_up()
-    return agent, tf.function(iterate), 16
+    return agent, tf.function(iterate), 4
 
 
 def main(work, steps, seed):

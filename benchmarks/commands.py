@@ -1,0 +1,39 @@
+"""How the benchmarks start tfa_ext and the peers."""
+
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+from tfa_ext.config.reader import Config
+
+
+def train(config, folder, steps, seed=0):
+    """The ordinary command, evaluating only at the end. Flags may follow the config's name."""
+    command = [sys.executable, "-m", "tfa_ext", "train", "--gin_file", *config.split()]
+    command += [f"--root_dir={folder}", f"--steps={steps}", f"--seed={seed}"]
+    return [*command, "--gin_param=Trainer.eval_interval=0"]
+
+
+def output_of(command, given=None):
+    done = subprocess.run(list(map(str, command)), input=given, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return done.stdout
+
+
+def task_and_steps(name):
+    """What a tuned file trains on, and for how long."""
+    config = Config([name])
+    return config.value_of("load_environment.name").strip("'"), int(config.value_of("STEPS"))
+
+
+def install_peers(folder):
+    if not (folder / "installed").exists():
+        venv.create(folder, with_pip=True)
+        needs = Path(__file__).parent / "peers/requirements.txt"
+        pip = [folder / "bin/pip", "install", "--quiet"]
+        subprocess.run([*pip, "-r", needs], check=True)
+        # Its full set of dependencies needs a C library that Envelope does not use.
+        subprocess.run([*pip, "--no-deps", "morl-baselines==1.3.0"], check=True)
+        (folder / "installed").touch()
