@@ -1,8 +1,10 @@
 """Builders for specs, experience and agents with hand-set weights."""
 
+import csv
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -118,3 +120,14 @@ def run(*arguments, cwd=ROOT, succeeds=True):
     out, error = process.communicate(timeout=300)
     assert (process.returncode == 0) == succeeds, out + error
     return out, error
+
+
+def logged_rows(folder):
+    log = folder / "metrics.csv"
+    return list(csv.DictReader(log.read_text().splitlines())) if log.exists() else []
+
+
+def wait_for_rows(process, folder, count):
+    while len(logged_rows(folder)) < count:
+        assert process.poll() is None, process.communicate()[1]
+        time.sleep(0.02)

@@ -5,13 +5,11 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT, run, start
-from tests.test_trainer import rows_of
+from tests.helpers import ROOT, logged_rows, run, start, wait_for_rows
 
 pytest.importorskip("reverb")
 BANDIT = ("--env", "tests.toys:MaskedBandit-v0")
@@ -35,16 +33,6 @@ def roles(folder):
     return sorted(found)
 
 
-def logged(folder):
-    return len(rows_of(folder)) if (folder / "metrics.csv").exists() else 0
-
-
-def wait_for_rows(process, folder, count):
-    while logged(folder) < count:
-        assert process.poll() is None, process.communicate()[1]
-        time.sleep(0.05)
-
-
 def score(folder):
     return json.loads((folder / "result.json").read_text())["eval_return_mean"]
 
@@ -61,7 +49,7 @@ def test_on_policy_batches_are_fresh_and_a_killed_actor_is_replaced(tmp_path):
     assert "no authentication" in error
     assert len(networks) == 1
     assert ("only a loopback" in error) or networks == {os.readlink("/proc/self/ns/net")}
-    assert {row["policy_lag"] for row in rows_of(tmp_path)} - {""} == {"0.0"}
+    assert {row["policy_lag"] for row in logged_rows(tmp_path)} - {""} == {"0.0"}
     assert score(tmp_path) > 0.95 and not roles(tmp_path)
 
 
@@ -82,7 +70,7 @@ def test_a_run_that_is_cut_off_goes_on_with_its_replay(victim, config, tmp_path)
     assert process.returncode and "Traceback" not in error and not roles(tmp_path)
     assert "goes on from the last checkpoint" in error or "stopped answering" in error
     assert "damaged" not in run(*command)[1]
-    rows = rows_of(tmp_path)
+    rows = logged_rows(tmp_path)
     # Each step makes one item, so a replay that had started afresh would fall behind.
     assert all(int(row["table_size"]) >= int(row["env_steps"]) - 10 for row in rows)
     assert abs(int(rows[-1]["updates"]) - (int(rows[-1]["env_steps"]) - 1000) / 4) < 8

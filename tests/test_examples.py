@@ -43,8 +43,8 @@ def test_an_own_binary_stops_early_and_its_export_plays(tmp_path):
 @pytest.mark.parametrize(
     ("script", "least"),
     [
-        ("new_algorithm", 100),
-        ("own_objective", 100),
+        ("new_algorithm", 150),
+        ("own_objective", 150),
         ("pretraining", 100),
         ("compiled_environment", 0.9),
     ],
@@ -54,7 +54,7 @@ def test_scripts_learn(script, least, printed_by):
 
 
 @pytest.mark.parametrize(
-    ("config", "bindings", "least"), [("new_algorithm", [], 100), ("classic_dropout", BANDIT, 0.99)]
+    ("config", "bindings", "least"), [("new_algorithm", [], 150), ("classic_dropout", BANDIT, 0.99)]
 )
 def test_gin_files_learn(config, bindings, least, tmp_path, caplog):
     Config([str(EXAMPLES / f"{config}.gin")], bindings).apply()

@@ -4,7 +4,16 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 from tf_agents.trajectories import time_step as ts
 
-from tests.helpers import SCALAR, choices, column, experience, first_steps, floats, masked
+from tests.helpers import (
+    SCALAR,
+    choices,
+    column,
+    experience,
+    first_steps,
+    floats,
+    masked,
+    set_weights,
+)
 from tfa_ext import InputError, presets
 from tfa_ext.environments import load
 from tfa_ext.networks import Preprocessing, Trunk
@@ -44,10 +53,14 @@ def test_preprocessing_and_normalisation_are_inside(tmp_path):
 def test_actions_have_the_environments_structure_and_bounds(tmp_path):
     environment = load("tests.toys:MixedActions-v0", batch_size=20, seed=0)
     agent = presets.ppo(environment.time_step_spec(), environment.action_spec())
-    policy = exported(agent, tmp_path)
-    action = policy.act(observation=environment.reset().observation)
-    assert action["parts"].dtype == tf.int64 and np.isin(action["level"], [2, 5]).any()
-    environment.step({key: part.numpy() for key, part in action.items()})
+    seen, levels = environment.reset().observation, set()
+    for bias in (-100.0, 100.0):
+        set_weights(agent.networks["policy"], 0.0, bias)
+        export_policy(agent, tmp_path / "policy")
+        action = tf.saved_model.load(str(tmp_path / "policy")).act(observation=seen)
+        environment.step({key: part.numpy() for key, part in action.items()})
+        levels |= set(action["level"].numpy().ravel())
+    assert action["parts"].dtype == tf.int64 and levels == {2, 5}
 
 
 def test_a_mask_may_come_beside_a_dict_observation_or_inside_it(tmp_path):

@@ -9,8 +9,8 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_array_equal
 
-from tests.helpers import linear, slow
-from tests.test_trainer import contents, rows_of, small_agent, trainer
+from tests.helpers import linear, logged_rows, slow
+from tests.test_trainer import contents, small_agent, trainer
 from tfa_ext import InputError, presets, schedules
 from tfa_ext.environments import CompiledCartPole, load
 from tfa_ext.networks import Trunk
@@ -56,7 +56,9 @@ def fused(folder, **options):
 def final_state(made):
     made.run()
     clocks = ("wall_seconds", "steps_per_second")
-    rows = [{k: x for k, x in row.items() if k not in clocks} for row in rows_of(made._folder.path)]
+    rows = [
+        {k: x for k, x in row.items() if k not in clocks} for row in logged_rows(made._folder.path)
+    ]
     return rows, {name: variable.numpy() for name, variable in made.agent.named_variables().items()}
 
 
@@ -91,7 +93,7 @@ def test_a_damaged_checkpoint_falls_back_and_more_steps_go_on(finished, caplog):
     newest.write_bytes(content)
     assert trainer(finished, steps=200).run()["env_steps"] >= 200
     assert "damaged" in caplog.text
-    assert [int(row["updates"]) for row in rows_of(finished)] == list(range(2, 12))
+    assert [int(row["updates"]) for row in logged_rows(finished)] == list(range(2, 12))
 
 
 def test_a_folder_that_is_not_this_runs_is_left_alone(finished):

@@ -1,4 +1,3 @@
-import csv
 import functools
 import json
 
@@ -14,7 +13,7 @@ from tf_agents.metrics import py_metrics, tf_metrics
 from tf_agents.policies.py_tf_eager_policy import PyTFEagerPolicy
 
 from tests import toys
-from tests.helpers import linear, sgd
+from tests.helpers import linear, logged_rows, sgd
 from tfa_ext import InputError
 from tfa_ext.agents import ModularAgent
 from tfa_ext.environments import CompiledCartPole, load
@@ -34,10 +33,6 @@ def trainer(folder, environment="CartPole-v1", agent=small_agent, **options):
     return Trainer(folder, environment, agent, schedule, **options)
 
 
-def rows_of(folder):
-    return list(csv.DictReader((folder / "metrics.csv").read_text().splitlines()))
-
-
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
@@ -48,7 +43,7 @@ def test_the_run_folder_agrees_with_stock_metrics_and_a_second_run_changes_nothi
     result = trainer(
         tmp_path, three, metrics=[returns, steps], log_interval=400, eval_interval=0
     ).run()
-    (row,) = rows_of(tmp_path)
+    (row,) = logged_rows(tmp_path)
     assert float(row["episode_return"]) == pytest.approx(float(row["metrics/mean"]))
     assert row["episode_length"] == row["episode_return"]
     assert int(row["env_steps"]) == float(row["metrics/EnvironmentSteps"]) == result["env_steps"]
@@ -89,7 +84,7 @@ def test_observers_get_the_rows_that_a_stock_driver_gives(tmp_path):
 )
 def test_users_own_environments(make, tmp_path):
     result = trainer(tmp_path, make(), steps=200, log_interval=200).run()
-    (row,) = rows_of(tmp_path)
+    (row,) = logged_rows(tmp_path)
     assert 8 < float(row["episode_return"]) == float(row["episode_length"])
     assert result["updates"] >= 5 and result["eval_return_mean"] > 8
 

@@ -1,5 +1,3 @@
 """Runs a `TFPolicy` on NumPy arrays without paying for a TensorFlow call at every step."""
 
 from tfa_ext.acting.actors import Actor, make_actor
-
-__all__ = ["Actor", "make_actor"]

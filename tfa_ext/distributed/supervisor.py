@@ -62,6 +62,7 @@ def supervise(flags: Sequence[str], actors: int, port: int | None) -> int:
     signal.signal(signal.SIGTERM, _raise_exit)
     try:
         roles.append(server := _Role("server", ["server", *flags, f"--port={port}", "--stay"]))
+        # The server builds the whole config, so a mistake in it is reported once, not by each role.
         while "Reverb listens" not in server.said():
             if server.process.poll() is not None:
                 raise server.failure()

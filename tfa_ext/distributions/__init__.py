@@ -4,17 +4,3 @@ from tfa_ext.distributions.families import Beta, Categorical, Gaussian, Squashed
 from tfa_ext.distributions.joint import ActionDistribution
 from tfa_ext.distributions.layout import ActionLayout, Packed
 from tfa_ext.distributions.masks import MASK_KEY, find_splitter, leaf_masks, split_mask
-
-__all__ = [
-    "MASK_KEY",
-    "ActionDistribution",
-    "ActionLayout",
-    "Beta",
-    "Categorical",
-    "Gaussian",
-    "Packed",
-    "SquashedGaussian",
-    "find_splitter",
-    "leaf_masks",
-    "split_mask",
-]

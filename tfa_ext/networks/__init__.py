@@ -1,6 +1,6 @@
 """Networks are a trunk and a head. They take no specs: the agent or policy builds them."""
 
-from tfa_ext.networks.base import Network
+from tfa_ext.networks.base import Network as Network
 from tfa_ext.networks.ensemble import EnsembleQNetwork
 from tfa_ext.networks.policy import PolicyNetwork
 from tfa_ext.networks.preprocessing import Preprocessing, signed_log
@@ -15,7 +15,6 @@ from tfa_ext.networks.values import (
 __all__ = [
     "ActionValueNetwork",
     "EnsembleQNetwork",
-    "Network",
     "PolicyNetwork",
     "Preprocessing",
     "QTableNetwork",

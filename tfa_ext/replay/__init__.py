@@ -1,6 +1,6 @@
 """Memories: where experience waits between collection and training."""
 
-from tfa_ext.replay.base import Memory
+from tfa_ext.replay.base import Memory as Memory
 from tfa_ext.replay.observer import ReverbObserver
 from tfa_ext.replay.prioritized import PrioritizedMemory
 from tfa_ext.replay.recent import RecentMemory
@@ -8,7 +8,6 @@ from tfa_ext.replay.store import ReverbStore
 from tfa_ext.replay.uniform import UniformMemory
 
 __all__ = [
-    "Memory",
     "PrioritizedMemory",
     "RecentMemory",
     "ReverbObserver",
