@@ -57,7 +57,8 @@ def test_actions_have_the_environments_structure_and_bounds(tmp_path):
     for bias in (-100.0, 100.0):
         set_weights(agent.networks["policy"], 0.0, bias)
         export_policy(agent, tmp_path / "policy")
-        action = tf.saved_model.load(str(tmp_path / "policy")).act(observation=seen)
+        policy = tf.saved_model.load(str(tmp_path / "policy"))
+        action = policy.act(observation=seen)
         environment.step({key: part.numpy() for key, part in action.items()})
         levels |= set(action["level"].numpy().ravel())
     assert action["parts"].dtype == tf.int64 and levels == {2, 5}
