@@ -91,7 +91,11 @@ def as_input_errors() -> Iterator[None]:
 def direct_call(
     function: Callable[..., Any], specs: Sequence[tf.TensorSpec], jit_compile: bool = False
 ) -> Callable[..., Sequence[tf.Tensor]]:
-    """Traces `function`, and returns an eager call on flat tensors that skips argument matching."""
+    """Traces `function`, and returns an eager call on flat tensors that skips argument matching.
+
+    This is the one place that uses TensorFlow's private modules. A public call spends longer in
+    Python than a small update takes.
+    """
     graph = tf.function(function, autograph=False, jit_compile=jit_compile)
     concrete = graph.get_concrete_function(*specs)
     runtime, captured = context.context(), concrete.captured_inputs
