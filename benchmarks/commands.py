@@ -30,7 +30,7 @@ def task_and_steps(name):
 
 def install_peers(folder):
     if not (folder / "installed").exists():
-        venv.create(folder, with_pip=True)
+        venv.create(folder, symlinks=True, with_pip=True)
         needs = Path(__file__).parent / "peers/requirements.txt"
         pip = [folder / "bin/pip", "install", "--quiet"]
         subprocess.run([*pip, "-r", needs], check=True)

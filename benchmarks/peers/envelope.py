@@ -56,9 +56,9 @@ def main(task, steps, seed):
         log=False,
         seed=seed,
     )
-    began = time.perf_counter()
+    began = time.process_time()
     agent.train(steps)
-    seconds, asked = time.perf_counter() - began, json.load(sys.stdin)
+    seconds, asked = time.process_time() - began, json.load(sys.stdin)
     returns = {key: [play(agent, environment, w) for w in each] for key, each in asked.items()}
     print(json.dumps({**returns, "seconds": seconds}))
 
