@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_array_equal
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tf_agents.drivers.py_driver import PyDriver
 from tf_agents.environments import suite_gym, tf_py_environment
 from tf_agents.metrics import py_metrics, tf_metrics
@@ -20,6 +21,7 @@ from tfa_ext.environments import CompiledCartPole, load
 from tfa_ext.objectives import PolicyGradient
 from tfa_ext.train import Trainer, UpdateSchedule
 from tfa_ext.train.evaluation import Evaluator, half_interval
+from tfa_ext.train.logs import Logs
 
 
 def small_agent(time_step_spec, action_spec, seed, rate=0.1, jit_compile=False):
@@ -49,12 +51,22 @@ def test_the_run_folder_agrees_with_stock_metrics_and_a_second_run_changes_nothi
     assert int(row["env_steps"]) == float(row["metrics/EnvironmentSteps"]) == result["env_steps"]
     assert (result["updates"], result["eval_episodes"], result["format_version"]) == (7, 3, 1)
     assert result == json.loads((tmp_path / "result.json").read_text())
-    (events,) = tmp_path.glob("events.*")
-    logged = tf.compat.v1.train.summary_iterator(str(events))
-    assert "policy/loss" in {value.tag for event in logged for value in event.summary.value}
+    (loss,) = EventAccumulator(str(tmp_path)).Reload().Scalars("policy/loss")
+    assert (loss.step, loss.value) == (result["env_steps"], np.float32(row["policy/loss"]))
     before = contents(tmp_path)
     assert trainer(tmp_path, three).run() == result
     assert contents(tmp_path) == before
+
+
+def test_histograms_go_to_tensorboard_alone(tmp_path):
+    logs = Logs(tmp_path)
+    logs.write({"env_steps": 3, "weights": np.float32([-1, 2, 2])})
+    logs.close()
+    (event,) = EventAccumulator(str(tmp_path)).Reload().Tensors("weights")
+    buckets = tf.make_ndarray(event.tensor_proto)  # Each has a left edge, a right edge and a count.
+    assert (event.step, buckets[0, 0], buckets[-1, 1]) == (3, -1, 2)
+    assert (buckets[0, 2], buckets[-1, 2]) == (1, 2)
+    assert "weights" not in logged_rows(tmp_path)[0]
 
 
 def test_observers_get_the_rows_that_a_stock_driver_gives(tmp_path):

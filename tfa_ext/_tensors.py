@@ -6,8 +6,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
+from tensorflow.python.framework.ops import EagerTensor
 
 from tfa_ext._errors import InputError
 
@@ -90,8 +92,8 @@ def as_input_errors() -> Iterator[None]:
 
 def direct_call(
     function: Callable[..., Any], specs: Sequence[tf.TensorSpec], jit_compile: bool = False
-) -> Callable[..., Sequence[tf.Tensor]]:
-    """Traces `function`, and returns an eager call on flat tensors that skips argument matching.
+) -> Callable[..., list[np.ndarray]]:
+    """Traces `function`, and returns a call from arrays to arrays that skips argument matching.
 
     This is the one place that uses TensorFlow's private modules. A public call spends longer in
     Python than a small update takes.
@@ -101,9 +103,13 @@ def direct_call(
     runtime, captured = context.context(), concrete.captured_inputs
     name, outputs = concrete.inference_fn.name.decode(), len(concrete.outputs)
     options = tuple(itertools.chain(*runtime.function_call_options.as_attrs().items()))
+    host = f"{runtime.host_address_space()}/device:CPU:0"
+    dtypes = [spec.dtype.as_datatype_enum for spec in specs]
 
-    def call(*tensors: tf.Tensor) -> Sequence[tf.Tensor]:
-        return execute.quick_execute(name, outputs, [*tensors, *captured], options, runtime)
+    def call(*arrays: Any) -> list[np.ndarray]:
+        tensors = [EagerTensor(array, host, dtype) for array, dtype in zip(arrays, dtypes)]
+        results = execute.quick_execute(name, outputs, tensors + captured, options, runtime)
+        return [result.numpy() for result in results]
 
     call.kept_alive = concrete  # type: ignore[attr-defined]
     return call

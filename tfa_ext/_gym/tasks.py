@@ -155,10 +155,11 @@ def no_reward(env: Any) -> Any:
 
 def stack_rewards(rewards: list[Any], zero: Any) -> Any:
     try:
+        if isinstance(zero, float):
+            return np.array(rewards, np.float32).reshape(len(rewards))
         if isinstance(zero, dict):
             return {key: stack_rewards([reward[key] for reward in rewards], 0.0) for key in zero}
-        shape = () if isinstance(zero, float) else zero.shape
-        return np.array(rewards, np.float32).reshape(len(rewards), *shape)
+        return np.array(rewards, np.float32).reshape(len(rewards), *zero.shape)
     except (ValueError, TypeError, KeyError):
         raise InputError(
             f"The environment paid {rewards[0]!r}, but declares rewards like {zero!r}: "

@@ -32,10 +32,9 @@ class Actor:
         self._build()
 
     def __call__(self, inputs: list[np.ndarray]) -> Sequence[np.ndarray]:
-        tensors = [tf.constant(x, spec.dtype) for x, spec in zip(inputs, self._specs)]
-        seed = tf.constant(self._random.integers(2**31, size=2, dtype=np.int32))
+        seed = self._random.integers(2**31, size=2, dtype=np.int32)
         with as_input_errors():
-            return [tensor.numpy() for tensor in self._call(seed, *tensors)]
+            return self._call(seed, *inputs)
 
     def snapshot(self) -> tf.Tensor:
         """What `load` needs of the variables, float32 [n]. It can be called inside a graph."""

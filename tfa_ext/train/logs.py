@@ -2,12 +2,14 @@
 
 import csv
 import io
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorboard.plugins.histogram.summary_v2 import histogram_pb
 
 from tfa_ext.train.checkpoints import write_atomically
 
@@ -49,18 +51,27 @@ class Logs:
         else:
             with self._path.open("ab") as file:
                 file.write(self._encoded([row]))
-        self._events = self._events or tf.summary.create_file_writer(str(self._folder))
-        scalars = tf.compat.v1.Summary(
-            value=[{"tag": k, "simple_value": x} for k, x in row.items()]
-        )
-        with self._events.as_default(step=row["env_steps"]):
-            tf.summary.experimental.write_raw_pb(scalars.SerializeToString())
-            for name in figures.keys() - row.keys():
-                tf.summary.histogram(name, figures[name])
+        event = tf.compat.v1.Event(wall_time=time.time(), step=row["env_steps"])
+        for name, figure in figures.items():
+            if name in row:
+                event.summary.value.add(tag=name, simple_value=row[name])
+            else:
+                event.summary.MergeFromString(histogram_pb(name, figure).SerializeToString())
+        self._write_event(event)
 
     def close(self) -> None:
         if self._events:
             self._events.close()
+
+    def _write_event(self, event: Any) -> None:
+        """`tf.summary` would take as long for a row as several small updates do."""
+        if self._events is None:
+            name = f"events.out.tfevents.{time.time():.6f}"
+            self._events = tf.io.TFRecordWriter(str(self._folder / name))
+            first = tf.compat.v1.Event(wall_time=event.wall_time, file_version="brain.Event:2")
+            self._events.write(first.SerializeToString())
+        self._events.write(event.SerializeToString())
+        self._events.flush()
 
     def _rewrite(self) -> None:
         # A name that a user chose always comes after a prefix, so none can pass for a formula.

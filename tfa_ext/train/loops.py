@@ -94,11 +94,10 @@ class FusedLoop(Loop):
         self._state = tf.nest.map_structure(lambda x: tf.Variable(x, trainable=False), state)
         self._variables = tf.nest.flatten((environment.situation, self._state))
         self._call = direct_call(self._iterate, [tf.TensorSpec([], tf.bool)], jit_compile=True)
-        self._flags = tf.constant(False), tf.constant(True)
 
     def iterate(self, summarize: bool) -> tuple[np.ndarray, Outcome | None]:
         schedule = self._schedule
-        words, report, is_finite = (x.numpy() for x in self._call(self._flags[summarize]))
+        words, report, is_finite = self._call(summarize)
         outcome = self._reports.unpack(report[np.newaxis], summarize)
         require(is_finite, NOT_FINITE)
         rows = words.view(schedule.collected.dtype)[..., 0]

@@ -70,7 +70,7 @@ class CompiledUpdates:
         if key not in self._compiled:
             self._compiled[key] = self._trace(sample.rows.shape, len(words))
         call, reports = self._compiled[key]
-        result = call(tf.constant(words))[0].numpy()
+        (result,) = call(words)
         end = len(sample.rows) * reports.size
         if self.actor:
             self.actor.load(result[end:])
