@@ -55,7 +55,9 @@ def test_a_users_whole_path(tmp_path):
     assert json.loads((folder / "result.json").read_text())["eval_return_mean"] == 1
 
     def tool(*flags):
-        return run("-m", "tfa_ext", *flags, cwd=tmp_path)[0]
+        out, error = run("-m", "tfa_ext", *flags, cwd=tmp_path)
+        assert "\n" not in error.strip()  # Matplotlib announces its first font cache.
+        return out
 
     assert "1 ± 0 over 24 episodes" in tool("evaluate", "--root_dir", folder, "--episodes", 20)
     assert "agrees" in tool("export", "--root_dir", folder, "--output", "served")

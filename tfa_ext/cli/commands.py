@@ -50,7 +50,9 @@ def export(flags: argparse.Namespace) -> None:
     from tfa_ext.train import export_policy, lite
 
     export_policy(trainer.agent, flags.output)
-    count = lite.convert_and_check(trainer.agent.policy, trainer.environment, Path(flags.output))
+    policy, folder = trainer.agent.policy, Path(flags.output)
+    with startup.muted():  # The converter lists its ops.
+        count = lite.convert_and_check(policy, trainer.environment, folder)
     print(
         f"Wrote {flags.output}, with policy.tflite. Each agrees with the policy on {count} steps."
     )

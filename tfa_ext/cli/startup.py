@@ -16,7 +16,7 @@ def load_library() -> None:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # For convolutions; off on some processors.
     os.environ.setdefault("TF_NUM_INTEROP_THREADS", "0")  # One for each core.
     gc.disable()  # Imports make millions of objects and no garbage.
-    with _muted(), warnings.catch_warnings():
+    with muted(), warnings.catch_warnings():
         import tensorflow as tf
 
         import tfa_ext.configurables  # noqa: F401
@@ -31,7 +31,7 @@ def load_library() -> None:
 
 
 @contextlib.contextmanager
-def _muted() -> Iterator[None]:
+def muted() -> Iterator[None]:
     """Hides what C++ and Python write to stderr, unless the block fails."""
     usual = os.dup(2)
     with tempfile.TemporaryFile() as held:

@@ -27,7 +27,7 @@ def convert_and_check(policy: tf_policy.TFPolicy, environment: Any, folder: Path
         saved.signatures["serving_default"],
         tf.lite.Interpreter(model_content=model).get_signature_runner(),
     )
-    act = tf.function(policy.action)
+    act = tf.function(policy.action, autograph=False)
     now, state = environment.reset(), policy.get_initial_state(environment.batch_size)
     for _ in range(_STEPS):
         inputs, step = interface.named_inputs(now, state), act(now, state)
