@@ -75,6 +75,14 @@ def test_a_resumed_run_ends_exactly_like_an_unbroken_one(make, tmp_path, monkeyp
     tf.nest.map_structure(assert_array_equal, resumed[1], variables)
 
 
+def test_the_first_checkpoint_of_each_start_holds_its_own_row(tmp_path):
+    for steps in (100, 200):  # The next checkpoint is seconds away, so each start gains one row.
+        with pytest.raises(Crash):
+            trainer(tmp_path / "broken", callbacks=[crash_after(steps)]).run()
+    whole, broken = (final_state(trainer(tmp_path / name))[0] for name in ("whole", "broken"))
+    assert broken == whole
+
+
 def test_seeds_decide_a_run(tmp_path):
     a, b, c = (final_state(trainer(tmp_path / str(i), seed=s))[0] for i, s in enumerate((1, 1, 2)))
     assert a == b != c

@@ -60,7 +60,8 @@ def test_the_run_folder_agrees_with_stock_metrics_and_a_second_run_changes_nothi
 
 def test_histograms_go_to_tensorboard_alone(tmp_path):
     logs = Logs(tmp_path)
-    logs.write({"env_steps": 3, "weights": np.float32([-1, 2, 2])})
+    logs.add({"env_steps": 3, "weights": np.float32([-1, 2, 2])})
+    logs.flush()
     logs.close()
     (event,) = EventAccumulator(str(tmp_path)).Reload().Tensors("weights")
     buckets = tf.make_ndarray(event.tensor_proto)  # Each has a left edge, a right edge and a count.

@@ -38,26 +38,37 @@ class Logs:
         self.rows = list(rows)
         self._columns = dict.fromkeys([*COLUMNS, *(name for row in self.rows for name in row)])
         self._events: Any = None
+        self._unwritten: list[Any] = []
         if self.rows or self._path.exists():
             self._rewrite()
 
-    def write(self, figures: Mapping[str, Any]) -> None:
+    def add(self, figures: Mapping[str, Any]) -> None:
         """Figures that are not scalars go to TensorBoard alone, as histograms."""
         row = {name: _plain(x) for name, x in figures.items() if np.ndim(x) == 0}
-        self.rows.append(row)
-        if len(self.rows) == 1 or not row.keys() <= self._columns.keys():
-            self._columns |= dict.fromkeys(row)
-            self._rewrite()
-        else:
-            with self._path.open("ab") as file:
-                file.write(self._encoded([row]))
         event = tf.compat.v1.Event(wall_time=time.time(), step=row["env_steps"])
         for name, figure in figures.items():
             if name in row:
                 event.summary.value.add(tag=name, simple_value=row[name])
             else:
                 event.summary.MergeFromString(histogram_pb(name, figure).SerializeToString())
-        self._write_event(event)
+        self.rows.append(row)
+        self._unwritten.append(event)
+
+    def flush(self) -> None:
+        """Writes what was added to both files."""
+        if not self._unwritten:
+            return
+        events, self._unwritten = self._unwritten, []
+        rows = self.rows[-len(events) :]
+        columns = self._columns | {name: None for row in rows for name in row}
+        if len(rows) == len(self.rows) or len(columns) > len(self._columns):
+            self._columns = columns
+            self._rewrite()
+        else:
+            with self._path.open("ab") as file:
+                file.write(self._encoded(rows))
+        for event in events:
+            self._write_event(event)
 
     def close(self) -> None:
         if self._events:

@@ -174,15 +174,14 @@ class Trainer:
                 most = seen["timesteps"] + self._loop.most_steps()
                 rows, outcome = self._loop.iterate(summarize=most >= log_at)
                 progress.add(rows, outcome)
-                if not save_at:  # Before the first row, so that no log is without a checkpoint.
-                    save_at = self._save()
                 is_complete = outcome or not schedule.is_updating
                 if seen["timesteps"] >= (log_at if is_complete else self._steps):
                     self._log()
                 now = time.perf_counter()
                 progress.show(seen["timesteps"], now)
-                if now >= save_at and not self._has_ended:
+                if now >= save_at:
                     save_at = self._save()
+                self._logs.flush()  # After the first save, so that no log is without a checkpoint.
             self._save()
         finally:
             progress.close(seen["timesteps"])
@@ -199,7 +198,7 @@ class Trainer:
         self._has_ended = is_last or any(stop is True or stop is np.True_ for stop in stops)
         if self._has_ended and "eval_return_mean" not in row:
             row |= self._evaluate()
-        self._logs.write(self._by_objective(row))
+        self._logs.add(self._by_objective(row))
         self._logged = steps
 
     def _by_objective(self, row: dict[str, Any]) -> dict[str, Any]:
