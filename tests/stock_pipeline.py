@@ -49,7 +49,7 @@ def under_the_stock_learner(name, strategy):
     before = weights_of(agent.networks["policy"])
     with tempfile.TemporaryDirectory() as folder:
         saver = triggers.PolicySavedModelTrigger(f"{folder}/policies", agent, step, interval=2)
-        learner.Learner(
+        info = learner.Learner(
             folder,
             step,
             agent,
@@ -61,6 +61,8 @@ def under_the_stock_learner(name, strategy):
         ).run(2)
         tf.saved_model.load(f"{folder}/policies/greedy_policy")
     assert step.numpy() == 2 and (weights_of(agent.networks["policy"]) != before).any()
+    if name == "ppo":  # What the replicas report adds up to the whole: 10 epochs of 4 minibatches.
+        assert info.extra.figures["policy/steps"] == 40
     server.stop()
 
 

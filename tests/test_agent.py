@@ -263,3 +263,18 @@ def test_xla_is_the_default_for_small_dense_networks_only():
     assert is_compiled()
     assert not is_compiled(hidden=(256, 256))
     assert not is_compiled(tf.TensorSpec([10, 10, 4], tf.uint8), hidden=(8,))
+
+
+@pytest.mark.parametrize("keras", [tf.keras.optimizers, tf.keras.optimizers.legacy])
+def test_a_stock_checkpoint_holds_a_keras_optimizers_state(keras, tmp_path):
+    first, second = (
+        make_agent(network=linear(), objective=Imitation(), optimizer=keras.RMSprop(0.1))
+        for _ in range(2)
+    )
+    window = experience([1, 1])
+    first.train(window)
+    path = tf.train.Checkpoint(agent=first).save(tmp_path / "checkpoint")
+    tf.train.Checkpoint(agent=second).restore(path).assert_consumed()
+    for agent in (first, second):
+        agent.train(window)
+    assert_array_equal(*(weights_of(agent.networks["policy"]) for agent in (first, second)))

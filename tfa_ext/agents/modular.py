@@ -156,15 +156,12 @@ class ModularAgent(tf_agent.TFAgent):
         report = self._run(experience, weights, learn=True)
         if self.summaries_enabled:
             summary_groups.write(report.figures, self.train_step_counter)
-        return tf_agent.LossInfo(
-            report.loss, UpdateInfo(report.errors, report.skipped, report.figures)
-        )
+        return _loss_info(report)
 
     def _loss(
         self, experience: Trajectory, weights: Any = None, training: bool = False
     ) -> tf_agent.LossInfo:
-        report = self._run(experience, weights, learn=False)
-        return tf_agent.LossInfo(report.loss, UpdateInfo(report.errors, report.skipped, {}))
+        return _loss_info(self._run(experience, weights, learn=False)._replace(figures={}))
 
     def _preprocess_sequence(self, experience: Trajectory) -> Trajectory:
         """Completes `policy_info` for storage, for experience of shape [T] or [B, T]."""
@@ -245,6 +242,11 @@ class ModularAgent(tf_agent.TFAgent):
             return False  # Second derivatives of a recurrent loop take minutes to compile.
         shapes = [w.shape for network in self.networks.values() for w in network.weights]
         return all(len(shape) < 4 and np.prod(shape) <= _WIDEST_XLA_MATRIX for shape in shapes)
+
+
+def _loss_info(report: Report) -> tf_agent.LossInfo:
+    loss, skipped, figures = replicas.share_of((report.loss, report.skipped, report.figures))
+    return tf_agent.LossInfo(loss, UpdateInfo(report.errors, skipped, figures))
 
 
 def _name_networks(

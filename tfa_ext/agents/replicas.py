@@ -14,7 +14,7 @@ from tfa_ext.agents.update import Report
 
 
 def run_once(update: Callable[[Any, Any], Report], experience: Any, weights: Any) -> Report:
-    """Each replica gets its own rows' errors, and a share of the loss, which `Learner` sums."""
+    """Each replica gets the whole report, with only its own rows' errors."""
     context = tf.distribute.get_replica_context()
     if context is None or context.num_replicas_in_sync == 1:
         return update(experience, weights)
@@ -30,4 +30,12 @@ def run_once(update: Callable[[Any, Any], Report], experience: Any, weights: Any
     report, starts = context.merge_call(merged, (experience, weights))
     start, size = starts[context.replica_id_in_sync_group], dimensions(experience.step_type)[0]
     errors = tf.nest.map_structure(lambda x: x[start : start + size], report.errors)
-    return report._replace(loss=report.loss / context.num_replicas_in_sync, errors=errors)
+    return report._replace(errors=errors)
+
+
+def share_of(figures: Any) -> Any:
+    """`Learner` sums what the replicas return, so each gives its share of a figure."""
+    count = tf.distribute.get_strategy().num_replicas_in_sync
+    if count == 1 or tf.distribute.in_cross_replica_context():
+        return figures
+    return tf.nest.map_structure(lambda x: x / count, figures)

@@ -62,7 +62,8 @@ class Gradient(Optimizer):
             self._keras.build(list(variables))
         else:  # A legacy optimizer has no `build`; its state appears when a step is first traced.
             tf.function(trace, autograph=False).get_concrete_function()
-        self._state = list(self._keras.variables())
+        # For `tf.Module.variables`. A checkpoint finds them as slots, and refuses a second path.
+        self._state = self._no_dependency(list(self._keras.variables()))
 
     def move(self, problem: Problem) -> Figures:
         gradients = problem.gradients()
