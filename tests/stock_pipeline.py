@@ -67,7 +67,8 @@ def under_the_stock_learner(name, strategy):
 
 
 def equals_one_device(name, strategy):
-    options = {"minibatches": 1, "epochs": 3} if name == "ppo" else {}
+    full_batch = {"ppo": {"minibatches": 1, "epochs": 3}, "trpo": {"baseline_minibatches": 1}}
+    options = full_batch.get(name, {})
     _, alone = make(name, **options)
     with strategy.scope():
         _, mirrored = make(name, **options)

@@ -21,6 +21,6 @@ def test_gradient_presets_train_under_a_mirrored_learner():
     passes("under_the_stock_learner", 2, GRADIENT_PRESETS)
 
 
-@pytest.mark.parametrize("names", [["ppo"], slow(["a2c", "dqn", "ddpg"])])
+@pytest.mark.parametrize("names", [["ppo"], slow(["a2c", "trpo", "dqn", "ddpg"])])
 def test_a_mirrored_update_equals_the_one_device_update(names):
     passes("equals_one_device", 2, names)

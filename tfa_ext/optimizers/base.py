@@ -57,27 +57,18 @@ class Problem:
         return self.kl_fn(self.arguments)
 
     def gradients(self) -> Vector:
-        strategy, mass_fn = tf.distribute.get_strategy(), self.mass_fn
-        if not (mass_fn and tf.distribute.in_cross_replica_context()):
-            return self._gradient_of(self.loss)
-
-        def of_share() -> Vector:
-            replica = tf.distribute.get_replica_context().replica_id_in_sync_group
-            rows = tf.range(self.size)[
-                tf.get_static_value(replica) :: strategy.num_replicas_in_sync
-            ]
-            part = self.subset(rows).reseeded(replica)
-            share = tf.math.divide_no_nan(mass_fn(part.arguments), mass_fn(self.arguments))
-            return part._gradient_of(lambda: share * part.loss())
-
-        return [strategy.reduce("sum", each, None) for each in strategy.run(of_share)]
+        return self._over_replicas(lambda part: part._gradient_of(part.loss))
 
     def fisher_product(self, vector: Vector) -> Vector:
         curvature = self.curvature_fn or self.kl_fn
         assert curvature
-        return self._gradient_of(
-            lambda: dot(self._gradient_of(lambda: curvature(self.arguments)), vector)
-        )
+
+        def product(part: Problem) -> Vector:
+            return part._gradient_of(
+                lambda: dot(part._gradient_of(lambda: curvature(part.arguments)), vector)
+            )
+
+        return self._over_replicas(product)
 
     @property
     def size(self) -> Any:
@@ -104,6 +95,23 @@ class Problem:
     def place(self, start: Vector, direction: Vector, scale: Any) -> None:
         """Sets the variables to start + scale * direction; exactly `start` if scale is 0."""
         self.write([x + tf.math.multiply_no_nan(d, scale) for x, d in zip(start, direction)])
+
+    def _over_replicas(self, derivative: Callable[["Problem"], Vector]) -> Vector:
+        """The derivative of a mean, of which each replica works out its own rows' share."""
+        strategy, mass_fn = tf.distribute.get_strategy(), self.mass_fn
+        if not (mass_fn and tf.distribute.in_cross_replica_context()):
+            return derivative(self)
+
+        def of_share() -> Vector:
+            replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+            rows = tf.range(self.size)[
+                tf.get_static_value(replica) :: strategy.num_replicas_in_sync
+            ]
+            part = self.subset(rows).reseeded(replica)
+            share = tf.math.divide_no_nan(mass_fn(part.arguments), mass_fn(self.arguments))
+            return [share * each for each in derivative(part)]
+
+        return [strategy.reduce("sum", each, None) for each in strategy.run(of_share)]
 
     def _gradient_of(self, function: Callable[[], tf.Tensor]) -> Vector:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
