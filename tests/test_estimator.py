@@ -112,13 +112,11 @@ def test_advantages_are_normalised_over_valid_steps_only():
     assert_allclose(advantages, (raw - raw.mean()) / raw.std(), 1e-5)
 
 
-def test_scaled_rewards_do_not_depend_on_their_unit():
-    small, large = (
-        estimate(experience([k, 3 * k, -k], column(0, 0, 0, 0)), scale_rewards=True)
-        for k in (1, 1000)
-    )
-    assert_allclose(small, large, 1e-4)
-    assert 0.3 < np.abs(large).mean() < 3
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_scaled_rewards_do_not_depend_on_their_unit(unit):
+    """An endless stream is worth 2 units, which become 3. The bootstrap is 0."""
+    scaled = estimate(experience([unit] * 3, column(0, 0, 0, 0)), scale_rewards=True)
+    assert_allclose(scaled, 1.5 * np.array([1.75, 1.5, 1]), 1e-4)
 
 
 def test_an_advantage_needs_a_bootstrap():

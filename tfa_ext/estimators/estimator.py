@@ -19,6 +19,9 @@ from tfa_ext.schedules import Parameter
 
 PerReward = Parameter | Sequence[Parameter] | dict
 
+# At 1, a critic's step noise drowns small advantages, and PPO unlearns CartPole on some seeds.
+_SCALED_SIZE = 3.0
+
 
 class Transitions(NamedTuple):
     """The T transitions of a window of T + 1 rows."""
@@ -63,8 +66,8 @@ class Estimator(tf.Module):
       gae_lambda: also sum later advantages, each decayed by d_t * gae_lambda. For `horizon=1`,
         this gives GAE while the value target stays one-step.
       normalize_advantages: to mean 0 and deviation 1 over the valid steps of the batch.
-      scale_rewards: divide by the running root mean square of the discounted return. For
-        vector rewards each objective has its own, and utilities still see the original units.
+      scale_rewards: scale them so that the discounted return has a running root mean square of 3.
+        Each objective of a vector reward has its own scale, and utilities see the original units.
       early: evaluate b once, as experience enters the memory, instead of at each update.
       bootstrap_at_end: bootstrap at true ends too.
       trained_steps: for replay. Fixes windows at burn_in + trained_steps + horizon rows, and trains
@@ -240,7 +243,7 @@ class Estimator(tf.Module):
         if self._return_moments is None:
             return 1.0
         square = self._return_moments.variance + tf.square(self._return_moments.mean)
-        return tf.where(self._is_scaled, tf.sqrt(square + 1e-8), 1.0)
+        return tf.where(self._is_scaled, tf.sqrt(square + 1e-8) / _SCALED_SIZE, 1.0)
 
 
 def _standardized(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
