@@ -40,7 +40,8 @@ def observers():
     def recorded(width):
         cartpoles, rows = environments.load("CartPole-v1", batch_size=width, seed=0), []
         policy = RandomPyPolicy(cartpoles.time_step_spec(), cartpoles.action_spec())
-        PyDriver(cartpoles, policy, [rows.append], 20 * LENGTH * width).run(cartpoles.reset())
+        driver = PyDriver(cartpoles, policy, [rows.append], max_steps=20 * LENGTH * width)
+        driver.run(cartpoles.reset())
         return tensor_spec.from_spec(policy.trajectory_spec), rows
 
     def rate(observer, rows):

@@ -134,6 +134,7 @@ class ItemWriter:
     def __init__(self, connection: Connection, table: str) -> None:
         self._connection, self._table, self._appended = connection, table, 0
         self._writer = connection.call(lambda: connection.client.trajectory_writer(1))
+        self._columns: list[Any] = []  # `history` takes as long to read as an item to append.
 
     def write(self, items: Sequence[Any], priority: float = 1.0, may_wait: int = 0) -> None:
         """Returns once all but `may_wait` items are in the table, which gives back-pressure."""
@@ -142,8 +143,8 @@ class ItemWriter:
             writer = self._writer
             for item in items:
                 writer.append(item)
-                newest = tf.nest.map_structure(lambda column: column[-1], writer.history)
-                writer.create_item(self._table, priority, newest)
+                self._columns = self._columns or tf.nest.flatten(writer.history)
+                writer.create_item(self._table, priority, [each[-1] for each in self._columns])
                 # The writer keeps a reference for every step of an episode.
                 self._appended = (self._appended + 1) % _ITEMS_PER_EPISODE
                 if not self._appended:

@@ -9,7 +9,7 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
+from tfa_ext._errors import InputError, require
 from tfa_ext._names import LAST
 from tfa_ext.replay.connection import Connection, ItemWriter
 from tfa_ext.replay.rows import RowFormat
@@ -88,12 +88,13 @@ class ReverbObserver:
         held, self._held = self._held, []
         if not held:
             return np.zeros((0, 1), self._format.dtype)
-        shapes = {tuple(leaf.shape for leaf in row) for row in held}
-        require(
-            len(shapes) == 1 and len(held[0]) == len(tf.nest.flatten(self._format.spec)),
-            f"Every row must have the same batch size, and the fields {self._format.fields}.",
-        )
-        stacked = tf.nest.pack_sequence_as(self._format.spec, list(map(np.array, zip(*held))))
+        try:
+            columns = list(map(np.array, zip(*held, strict=True)))
+            stacked = tf.nest.pack_sequence_as(self._format.spec, columns)
+        except ValueError:
+            raise InputError(
+                f"Every row must have the same batch size, and the fields {self._format.fields}."
+            ) from None
         return self._cutter.add(self._format.pack(stacked).reshape(len(held), -1))
 
     def _write(self, windows: np.ndarray, may_wait: int) -> None:
