@@ -101,7 +101,7 @@ def test_a_damaged_checkpoint_falls_back_and_more_steps_go_on(finished, caplog):
     newest.write_bytes(content)
     assert trainer(finished, steps=200).run()["env_steps"] >= 200
     assert "damaged" in caplog.text
-    assert [int(row["updates"]) for row in logged_rows(finished)] == list(range(2, 12))
+    assert [int(row["updates"]) for row in logged_rows(finished)] == list(range(1, 12))
 
 
 def test_a_folder_that_is_not_this_runs_is_left_alone(finished):

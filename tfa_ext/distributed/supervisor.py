@@ -60,6 +60,7 @@ def supervise(flags: Sequence[str], actors: int, port: int | None) -> int:
     port, roles = port or _free_port(), []
     clients = [*flags, f"--replay_buffer_server_address=127.0.0.1:{port}"]
     signal.signal(signal.SIGTERM, _raise_exit)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A script's `&` leaves it ignored.
     try:
         roles.append(server := _Role("server", ["server", *flags, f"--port={port}", "--stay"]))
         # The server builds the whole config, so a mistake in it is reported once, not by each role.
