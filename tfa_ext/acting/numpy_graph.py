@@ -6,6 +6,7 @@ over as one flat vector, the *snapshot*, whenever the weights have changed.
 """
 
 import operator
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -46,7 +47,8 @@ class NumpyGraph:
                 self._emit(op)
         self._outputs = _getter([self._place(tensor) for tensor in traced.graph.outputs])
         self._read_held = traced.prune([], [tensor for tensor, _, _ in self._held])
-        self.layout = [(tensor.name, shape) for tensor, shape, _ in self._held]
+        # Keras numbers layers throughout a process, so the same agent can have other numbers.
+        self.layout = [(re.sub(r"_\d+/", "/", x.name), shape) for x, shape, _ in self._held]
         edges = np.cumsum([0, *(int(np.prod(shape)) for _, shape in self.layout)])
         self.buffer = np.zeros(edges[-1], np.float32)
         for (_, shape, place), start, stop in zip(self._held, edges, edges[1:]):
