@@ -6,35 +6,65 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose
 
 from benchmarks.play import play
-from tests.helpers import ROOT, first_steps, logged_rows
+from tests.helpers import ROOT, logged_rows
 from tfa_ext.config.reader import Config
 from tfa_ext.train import Trainer
+from tfa_ext.train.export import Interface
 
 STORED = ROOT / "tests/data/runs"
-FAR_ABOVE_CHANCE = 100  # On CartPole, where random actions score about 22.
+# A return far above that of random actions: 22 on CartPole, -1200 on Pendulum, 1.4 on the toys.
+LEARNED = {
+    "1/ppo": 100,
+    "1/thompson_dqn": 100,
+    "1/sac": -500,
+    "1/ppo_lstm": 100,
+    "1/prioritized_dqn": 100,
+    "1/frozen_encoder": 100,
+    "1/masked_dict": 2.9,
+    "1/stacked_frames": 2.9,
+}
 
 
-@pytest.fixture(params=["1/ppo", "1/thompson_dqn"])
-def folder(request, tmp_path):
-    return shutil.copytree(STORED / request.param, tmp_path / "run")
+def opened(name, tmp_path, more_steps=200):
+    folder = shutil.copytree(STORED / name, tmp_path / "run")
+    result = json.loads((folder / "result.json").read_text())
+    Config([str(folder / "config.gin")], [f"STEPS = {result['env_steps'] + more_steps}"]).apply()
+    return folder, result, Trainer(folder, progress=False)
 
 
-def test_a_stored_run_plays_and_goes_on(folder, caplog):
-    rows, result = logged_rows(folder), json.loads((folder / "result.json").read_text())
-    assert play(str(folder / "policy"), "CartPole-v1").mean() > FAR_ABOVE_CHANCE
+def assert_acts_as_the_export(trainer, folder):
+    policy, environment = trainer.agent.policy, trainer.environment
+    served = tf.saved_model.load(str(folder / "policy")).signatures["serving_default"]
+    act, interface = tf.function(policy.action, autograph=False), Interface(policy)
+    now, state = environment.reset(), policy.get_initial_state(environment.batch_size)
+    for _ in range(8):
+        action, after, _ = act(now, state)
+        assert_allclose(served(**interface.named_inputs(now, state))["action"], action, atol=1e-5)
+        now, state = environment.step(action.numpy()), after
 
-    Config([str(folder / "config.gin")], [f"STEPS = {result['env_steps'] + 200}"]).apply()
-    trainer = Trainer(folder, progress=False)
+
+@pytest.mark.parametrize("name", [*LEARNED, "1/vector_rewards"])
+def test_a_stored_run_plays_and_goes_on(name, tmp_path, caplog):
+    folder, result, trainer = opened(name, tmp_path)
+    rows = logged_rows(folder)
     trainer.restore()
-    observations = np.random.default_rng(0).normal(0, 0.1, (200, 4)).astype(np.float32)
-    exported = tf.saved_model.load(str(folder / "policy"))
-    restored = trainer.agent.policy.action(first_steps(observations))
-    assert_array_equal(restored.action, exported.act(observation=observations))
+    assert_acts_as_the_export(trainer, folder)
 
-    later = trainer.run()
-    assert later["updates"] > result["updates"] and later["eval_return_mean"] > FAR_ABOVE_CHANCE
+    later = Trainer(folder, progress=False).run()
+    assert later["updates"] > result["updates"]
+    if name in LEARNED:
+        assert later["eval_return_mean"] > LEARNED[name]
+    else:
+        assert later["hypervolume"] > 0.8 * result["hypervolume"] > 0
     assert logged_rows(folder)[: len(rows)] == rows
     assert not [record for record in caplog.records if record.name == "tfa_ext"]
+
+    # Now from the checkpoint that this version wrote.
+    assert Trainer(folder, progress=False).run() == later
+
+
+def test_a_stored_export_plays_with_gymnasium_alone():
+    assert np.mean(play(str(STORED / "1/ppo_lstm/policy"), "CartPole-v1")) > 100
