@@ -115,6 +115,13 @@ def direct_call(
     return call
 
 
+def op_types(graph: tf.Graph) -> set[str]:
+    """The kinds of op in a graph, and in its branches, loops and calls."""
+    definition = graph.as_graph_def()
+    inner = (node for function in definition.library.function for node in function.node_def)
+    return {node.op for node in (*definition.node, *inner)}
+
+
 def unwrapped(nest: Nest) -> Nest:
     """Plain containers again, for a nest that a `tf.Module` wrapped in order to track it."""
     if isinstance(nest, dict):

@@ -1,7 +1,7 @@
 """A policy as a function from flat lists of arrays to flat lists of arrays."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ import tensorflow as tf
 from tf_agents.policies import tf_policy
 from tf_agents.specs import tensor_spec
 
-from tfa_ext import _seeds
 from tfa_ext._tensors import as_input_errors, direct_call, unwrapped
+from tfa_ext.acting.comparison import require_agreement
 from tfa_ext.acting.numpy_graph import NumpyGraph
 from tfa_ext.acting.numpy_ops import Untranslatable
 
@@ -22,13 +22,23 @@ class Actor:
 
     The input is the flattened (time step, state), and the output the flattened (action, state,
     info), all with outer shape [B].
+
+    Args:
+      random: a NumPy generator, for every draw.
+      constants: values for entries of the info that need not be worked out.
     """
 
-    def __init__(self, policy: tf_policy.TFPolicy, batch_size: int, random: Any) -> None:
-        self._policy, self._random = policy, random
+    def __init__(
+        self,
+        policy: tf_policy.TFPolicy,
+        batch_size: int,
+        random: Any,
+        constants: Mapping[str, float] | None = None,
+    ) -> None:
+        self._policy, self._random, self._constants = policy, random, constants
         self._structure = unwrapped((policy.time_step_spec, policy.policy_state_spec))
-        batched = tensor_spec.add_outer_dim(tf.nest.flatten(self._structure), batch_size)
-        self._specs = [tf.TensorSpec(spec.shape, spec.dtype) for spec in batched]
+        self._bounded = tensor_spec.add_outer_dim(tf.nest.flatten(self._structure), batch_size)
+        self._specs = [tf.TensorSpec(spec.shape, spec.dtype) for spec in self._bounded]
         self._build()
 
     def __call__(self, inputs: list[np.ndarray]) -> Sequence[np.ndarray]:
@@ -57,17 +67,24 @@ class Actor:
 
     def _act(self, seed: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
         time_step, state = tf.nest.pack_sequence_as(self._structure, inputs)
-        return tf.nest.flatten(self._policy.action(time_step, state, seed))
+        step = self._policy.action(time_step, state, seed)
+        for name, value in (self._constants or {}).items():
+            fixed = tf.constant(value, shape=step.info[name].shape)
+            step = step._replace(info={**step.info, name: fixed})
+        return tf.nest.flatten(step)
 
 
 class NumpyActor(Actor):
-    """Runs the same graph in NumPy, on the weights that were last loaded."""
+    """Runs the same graph in NumPy, on the weights that were last loaded.
+
+    Raises:
+      Untranslatable: if that cannot be done, or gives other results than the graph does.
+    """
 
     def _build(self) -> None:
-        self._graph = NumpyGraph(
-            lambda *inputs: self._act(_seeds.as_pair(0), *inputs), self._specs, self._random
-        )
+        self._graph = NumpyGraph(self._act, self._specs, self._random)
         self.refresh()
+        require_agreement(self._graph, self._bounded)
 
     def __call__(self, inputs: list[np.ndarray]) -> Sequence[np.ndarray]:
         return self._graph(inputs)
@@ -90,12 +107,16 @@ class NumpyActor(Actor):
 
 
 def make_actor(
-    policy: tf_policy.TFPolicy, batch_size: int, random: np.random.Generator, quiet: bool = False
+    policy: tf_policy.TFPolicy,
+    batch_size: int,
+    random: np.random.Generator,
+    quiet: bool = False,
+    constants: Mapping[str, float] | None = None,
 ) -> Actor:
     """The NumPy actor if the policy allows it, else the graph one, with a line in the log."""
     try:
-        return NumpyActor(policy, batch_size, random)
+        return NumpyActor(policy, batch_size, random, constants)
     except Untranslatable as reason:
         if not quiet:
             _log.warning("Acting goes by the slower graph path, because of %s.", reason)
-        return Actor(policy, batch_size, random)
+        return Actor(policy, batch_size, random, constants)

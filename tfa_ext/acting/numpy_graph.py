@@ -13,20 +13,28 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfa_ext._tensors import op_types
 from tfa_ext.acting.numpy_ops import Untranslatable, translate
 
 _HARMLESS_STATEFUL = ("Assert", "ReadVariableOp", "If")
+_EFFECT = re.compile("Assign|Resource|Random|Truncated|Multinomial|Rng|Stateful|.*PyFunc")
 _NEUTRAL = {np.add: 0, np.multiply: 1, np.subtract: 0}
 # On small arrays, broadcasting costs NumPy several times the arithmetic, so it is done beforehand.
 _LARGEST_BROADCAST = 4096
 
 
 class NumpyGraph:
-    """Stands for `function`, which maps a list of tensors to a list of tensors.
+    """Stands for `function`, which maps a seed and a list of tensors to a list of tensors.
+
+    The seed, int32 [2], is never computed: the draws that come from it are made by `random`. Any
+    other stateless draw is a constant, which TensorFlow works out.
 
     Attributes:
       buffer: where the snapshot is to be copied.
       layout: the name and shape of each part of the snapshot.
+      program: (function, what takes its arguments from the slots, the result's slot) for each step.
+      ops: the op that each step stands for. `draws` are the random ones.
+      outputs: takes the outputs from the slots.
 
     Raises:
       Untranslatable: if an op has no stand-in, or changes a variable.
@@ -35,18 +43,24 @@ class NumpyGraph:
     def __init__(
         self, function: Callable[..., Any], specs: Sequence[tf.TensorSpec], random: Any
     ) -> None:
-        traced = tf.compat.v1.wrap_function(function, specs)
-        inputs, operations = traced.graph.inputs[: len(specs)], traced.graph.get_operations()
-        self._random, self._varying = random, _varying(operations, inputs)
-        self._arity, self._slots = len(inputs), list[Any]([None] * len(inputs))
+        traced = tf.compat.v1.wrap_function(function, [tf.TensorSpec([2], tf.int32), *specs])
+        seed, *inputs = traced.graph.inputs[: 1 + len(specs)]
+        operations = traced.graph.get_operations()
+        _require_no_effects(traced.graph)
+        self._varying, self._seeded, self.draws = _dependents(operations, seed, inputs)
+        self._random, self._arity = random, len(inputs)
+        self._slots: list[Any] = [None] * len(inputs)
         self._places = {tensor.name: i for i, tensor in enumerate(inputs)}
-        self._program: list[tuple[Any, Any, Any]] = []
+        self.program: list[tuple[Any, Any, Any]] = []
+        self.ops: list[tf.Operation] = []
         self._held: list[tuple[tf.Tensor, tuple[int, ...], int]] = []
         for op in operations:
             if op.type == "Assert" and op in self._varying:
                 self._emit(op)
-        self._outputs = _getter([self._place(tensor) for tensor in traced.graph.outputs])
+        self.outputs = _getter([self._place(tensor) for tensor in traced.graph.outputs])
         self._read_held = traced.prune([], [tensor for tensor, _, _ in self._held])
+        everything = [list(op.outputs) for op in self.ops], list(traced.graph.outputs)
+        self._run_graph = traced.prune([seed, *inputs], everything)
         # Keras numbers layers throughout a process, so the same agent can have other numbers.
         self.layout = [(re.sub(r"_\d+/", "/", x.name), shape) for x, shape, _ in self._held]
         edges = np.cumsum([0, *(int(np.prod(shape)) for _, shape in self.layout)])
@@ -62,15 +76,26 @@ class NumpyGraph:
     def __call__(self, inputs: list[np.ndarray]) -> Sequence[np.ndarray]:
         slots = self._slots
         slots[: self._arity] = inputs
-        for function, arguments, place in self._program:
+        for function, arguments, place in self.program:
             slots[place] = function(*arguments(slots))
-        return self._outputs(slots)
+        return self.outputs(slots)
+
+    def slots_with(self, inputs: list[np.ndarray]) -> list[Any]:
+        """The slots as they are before the program's first step."""
+        return [*inputs, *self._slots[self._arity :]]
+
+    def in_tensorflow(self, seed: np.ndarray, inputs: list[np.ndarray]) -> tuple[list, list]:
+        """Runs the traced graph. Returns the results of each of `ops`, and the outputs."""
+        results = self._run_graph(tf.constant(seed, tf.int32), *map(tf.constant, inputs))
+        return tf.nest.map_structure(np.asarray, results)
 
     def _place(self, tensor: tf.Tensor, shape: Any = None) -> int:
         """The slot that holds the tensor's value once the program so far has run.
 
         A value that is the same at every step may be spread to `shape`.
         """
+        if tensor.op in self._seeded:
+            raise Untranslatable(f"the op {tensor.op.type} on the action's seed")
         if tensor.op in self._varying:
             if tensor.name not in self._places:
                 self._emit(tensor.op)
@@ -90,7 +115,7 @@ class NumpyGraph:
         if op.type == "IdentityN":  # What a custom gradient leaves behind.
             self._places |= {y.name: self._place(x) for x, y in zip(op.inputs, op.outputs)}
             return
-        function, inputs = translate(op, self._random)
+        function, inputs = translate(op, self._random if op in self.draws else None)
         if function is None or _changes_nothing(function, inputs, op):
             self._places[op.outputs[0].name] = self._place(inputs[0])
             return
@@ -103,21 +128,35 @@ class NumpyGraph:
         self._slots.extend([None] * count)
         self._places |= {tensor.name: first + i for i, tensor in enumerate(op.outputs)}
         place = first if count == 1 else slice(first, first + count)
-        self._program.append((function, _getter(arguments), place))
+        self.program.append((function, _getter(arguments), place))
+        self.ops.append(op)
 
 
-def _varying(operations: list[tf.Operation], inputs: list[tf.Tensor]) -> set[tf.Operation]:
-    """The ops whose results differ from one step to the next."""
-    varying = {tensor.op for tensor in inputs}
+def _require_no_effects(graph: tf.Graph) -> None:
+    """Branches count too, since one that depends on variables alone runs once for a snapshot."""
+    stateful = {op.type for op in graph.get_operations() if op.op_def.is_stateful}
+    if "If" in stateful:
+        stateful |= {kind for kind in op_types(graph) if _EFFECT.match(kind)}
+    if effects := stateful - set(_HARMLESS_STATEFUL):
+        raise Untranslatable(f"the op {min(effects)}")
+
+
+def _dependents(
+    operations: list[tf.Operation], seed: tf.Tensor, inputs: list[tf.Tensor]
+) -> tuple[set[tf.Operation], ...]:
+    """The ops that differ from step to step, those that work on the seed, and its draws."""
+    varying, seeded, draws = {tensor.op for tensor in inputs}, {seed.op}, set()
     for op in operations:
-        if op.op_def.is_stateful and op.type not in _HARMLESS_STATEFUL:
-            raise Untranslatable(f"the op {op.type}")
-        reads_values = op.type not in ("Shape", "ZerosLike")
-        is_fed = reads_values and any(tensor.op in varying for tensor in op.inputs)
-        is_fed |= op.type == "Identity" and not varying.isdisjoint(op.control_inputs)
-        if is_fed or (op.type.startswith("StatelessRandom") and "KeyCounter" not in op.type):
+        sources = [] if op.type in ("Shape", "ZerosLike") else [x.op for x in op.inputs]
+        is_random = op.type.startswith("StatelessRandom") and "KeyCounter" not in op.type
+        if is_random and sources[1] in seeded and sources[1] not in varying:
+            draws.add(op)
+        elif not seeded.isdisjoint(sources):
+            seeded.add(op)
+        sources += op.control_inputs if op.type == "Identity" else []
+        if op in draws or not varying.isdisjoint(sources):
             varying.add(op)
-    return varying
+    return varying, seeded, draws
 
 
 def _changes_nothing(function: Any, inputs: list[tf.Tensor], op: tf.Operation) -> bool:
@@ -138,7 +177,7 @@ def _static_value(tensor: tf.Tensor) -> np.ndarray | None:
         return np.zeros(tensor.shape, dtype.as_numpy_dtype)
     value = tf.get_static_value(tensor)
     if value is None and dtype != tf.float32 and op.inputs and len(op.outputs) == 1:
-        function, inputs = translate(op, np.random.default_rng(0))
+        function, inputs = translate(op)
         known = [_static_value(part) for part in inputs]
         if all(part is not None for part in known):
             value = function(*known) if function else known[0]

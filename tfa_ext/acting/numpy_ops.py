@@ -1,4 +1,8 @@
-"""The NumPy function that stands for each TensorFlow op, given that all shapes are fixed."""
+"""The NumPy function that stands for each TensorFlow op, given that all shapes are fixed.
+
+Translation fails safe: an op is refused if it has an input that its translation did not read, or
+an unread attribute that is not at its default.
+"""
 
 import math
 import operator
@@ -12,7 +16,8 @@ from tfa_ext._errors import InputError
 from tfa_ext._tensors import CHECK_MARK
 
 _SMALL, _BOOLS = 64, (np.False_, np.True_)
-_HALF, _ONE, _ZERO = (np.array(x, np.float32) for x in (0.5, 1.0, 0.0))
+_ONE, _ZERO = np.array(1, np.float32), np.array(0, np.float32)
+_EXACT_FLOATS = (tf.float32, tf.float64)  # NumPy and TensorFlow round the shorter ones apart.
 
 
 class Untranslatable(Exception):
@@ -26,12 +31,57 @@ class Call(NamedTuple):
     inputs: list[tf.Tensor]
 
 
+class _Op:
+    """An op, which notes the attributes and inputs that are read."""
+
+    def __init__(self, op: tf.Operation) -> None:
+        self._op, self.type, self.outputs = op, op.type, op.outputs
+        self._attributes: set[str] = set()
+        self._unread = set(range(len(op.inputs)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return _shape(self.outputs[0])
+
+    @property
+    def dtype(self) -> Any:
+        return self.outputs[0].dtype.as_numpy_dtype
+
+    def attribute(self, name: str) -> Any:
+        self._attributes.add(name)
+        return self._op.get_attr(name)
+
+    def inputs(self, start: int = 0, stop: int | None = None) -> list[tf.Tensor]:
+        self._unread -= set(range(len(self._op.inputs))[start:stop])
+        return list(self._op.inputs)[start:stop]
+
+    def constant(self, index: int) -> Any:
+        return _constant(self.inputs(index, index + 1 or None)[0])
+
+    def result_shape(self, start: int, stop: int | None = None) -> tuple[int, ...]:
+        """The result's shape, which says all that inputs [start, stop) and such attributes do."""
+        self.inputs(start, stop)
+        self._attributes |= {"shape", "squeeze_dims", "keep_dims"}
+        return self.shape
+
+    def require_all_read(self) -> None:
+        definition = self._op.op_def
+        counts = {each.number_attr for each in (*definition.input_arg, *definition.output_arg)}
+        for each in definition.attr:
+            is_known = each.name in self._attributes | counts or "type" in each.type
+            if not is_known and self._op.node_def.attr[each.name] != each.default_value:
+                raise Untranslatable(f"the {each.name} of the op {self.type}")
+        if self._unread:
+            raise Untranslatable(f"input {min(self._unread)} of the op {self.type}")
+
+
 def _elu(x: np.ndarray, slope: float = 1.0) -> np.ndarray:
     return np.where(x > 0, x, slope * np.expm1(np.minimum(x, _ZERO)))
 
 
 def _log_softmax(x: np.ndarray) -> np.ndarray:
-    return x - np.logaddexp.reduce(x, -1, keepdims=True)
+    gaps = x - x.max(-1, keepdims=True)
+    return gaps - np.logaddexp.reduce(gaps, -1, keepdims=True)
 
 
 _PLAIN: dict[str, Callable[..., Any]] = {
@@ -39,13 +89,13 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "AddN": lambda first, *rest: sum(rest, first),
     "AddV2": np.add,
     "Atanh": np.arctanh,
+    "BatchMatMulV2": np.matmul,
     "BiasAdd": np.add,
     "Cos": np.cos,
     "Elu": _elu,
     "Equal": np.equal,
     "Exp": np.exp,
     "Floor": np.floor,
-    "FloorDiv": np.floor_divide,
     "FloorMod": np.mod,
     "Greater": np.greater,
     "GreaterEqual": np.greater_equal,
@@ -58,6 +108,7 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "LogicalAnd": np.logical_and,
     "LogicalNot": np.logical_not,
     "LogicalOr": np.logical_or,
+    "MatMul": np.ndarray.dot,
     "Maximum": np.maximum,
     "Minimum": np.minimum,
     "Mul": np.multiply,
@@ -68,7 +119,6 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "Rsqrt": lambda x: _ONE / np.sqrt(x),
     "SelectV2": np.where,
     "Selu": lambda x: 1.05070098 * _elu(x, 1.67326324),
-    "Sigmoid": lambda x: _HALF * np.tanh(_HALF * x) + _HALF,  # This form cannot overflow.
     "Sign": np.sign,
     "Sin": np.sin,
     "Softmax": lambda x: np.exp(_log_softmax(x)),
@@ -78,6 +128,7 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "SquaredDifference": lambda a, b: np.square(a - b),
     "Sub": np.subtract,
     "Tanh": np.tanh,
+    "Tile": np.tile,
     "Transpose": np.transpose,
 }
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
@@ -91,31 +142,45 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
 _RESHAPES = ("EnsureShape", "ExpandDims", "Identity", "Reshape", "Squeeze", "StopGradient")
 
 
-def translate(op: tf.Operation, random: np.random.Generator) -> Call:
-    """Stateless random ops draw from `random`, and their seeds are never computed."""
-    kind, inputs = op.type, list(op.inputs)
-    if shortcut := _for_small_arrays(op):
+def translate(operation: tf.Operation, random: np.random.Generator | None = None) -> Call:
+    """Give `random` for an op whose seed comes from the action's: it draws from that instead."""
+    if operation.type == "Assert":
+        return _assertion(list(operation.inputs))
+    for dtype in {tensor.dtype for tensor in (*operation.inputs, *operation.outputs)}:
+        if not (dtype.is_integer or dtype.is_bool or dtype in _EXACT_FLOATS):
+            raise Untranslatable(f"the op {operation.type} on {dtype.name}")
+    if shortcut := _for_small_arrays(operation):
         return shortcut
-    if kind in _PLAIN:
-        return Call(_PLAIN[kind], inputs)
-    if kind == "Assert":
-        return _assertion(inputs)
-    shape, dtype = _shape(op.outputs[0]), op.outputs[0].dtype.as_numpy_dtype
-    if kind in _RESHAPES:
-        return _reshape(inputs[0], shape)
-    if kind in _REDUCTIONS:
-        reduce, axes = _REDUCTIONS[kind], tuple(np.ravel(_constant(inputs[1])).tolist())
-        if np.prod(shape) == inputs[0].shape.num_elements():
-            return _reshape(inputs[0], shape)
-        keep = op.get_attr("keep_dims")
-        return Call(lambda x: reduce(x, axes, dtype, None, keep), inputs[:1])
-    if kind == "StatelessRandomUniformV2":
-        return Call(lambda: random.random(shape, dtype), [])
-    if kind == "StatelessRandomNormalV2":
-        return Call(lambda: random.standard_normal(shape, dtype), [])
-    if kind == "StatelessRandomGammaV3":
-        return Call(lambda alpha: random.standard_gamma(alpha, shape, dtype), inputs[-1:])
-    return _with_attributes(op, inputs, shape, dtype)
+    op = _Op(operation)
+    call = _ordinary(op) if random is None else _draw(op, random)
+    if call is None:
+        raise Untranslatable(f"the op {op.type}")
+    op.require_all_read()
+    return call
+
+
+def _ordinary(op: _Op) -> Call | None:
+    if op.type in _PLAIN:
+        return Call(_PLAIN[op.type], op.inputs())
+    if op.type in _RESHAPES:
+        return _reshape(op.inputs(0, 1)[0], op.result_shape(1))
+    if op.type in _REDUCTIONS:
+        return _reduction(op)
+    if op.type in ("Split", "SplitV", "Unpack"):
+        return _split(op)
+    return _with_attributes(op)
+
+
+def _draw(op: _Op, random: np.random.Generator) -> Call | None:
+    shape, dtype = op.result_shape(0, 4), op.dtype  # Then come the key, counter and algorithm.
+    match op.type:
+        case "StatelessRandomUniformV2":
+            return Call(lambda: random.random(shape, dtype), [])
+        case "StatelessRandomNormalV2":
+            return Call(lambda: random.standard_normal(shape, dtype), [])
+        case "StatelessRandomGammaV3":
+            return Call(lambda alpha: random.standard_gamma(alpha, shape, dtype), op.inputs(4))
+    return None
 
 
 def _for_small_arrays(op: tf.Operation) -> Call | None:
@@ -135,48 +200,48 @@ def _select(condition: np.ndarray, when_true: np.ndarray, when_false: np.ndarray
     return chosen
 
 
-def _with_attributes(op: tf.Operation, inputs: list[Any], shape: Any, dtype: Any) -> Call:
-    first, attribute = inputs[:1], op.get_attr
+def _with_attributes(op: _Op) -> Call | None:
+    first, shape, dtype = op.inputs(0, 1), op.shape, op.dtype
     match op.type:
         case "Cast":
             return Call(operator.methodcaller("astype", dtype), first)
-        case "MatMul" if not (attribute("transpose_a") or attribute("transpose_b")):
-            return Call(np.ndarray.dot, inputs)
-        case "BatchMatMulV2" if not (attribute("adj_x") or attribute("adj_y")):
-            return Call(np.matmul, inputs)
         case "ArgMax":
-            axis = int(_constant(inputs[1]))
+            axis = int(op.constant(1))
             return Call(lambda x: x.argmax(axis).astype(dtype), first)
         case "ConcatV2":
-            axis = int(_constant(inputs[-1]))
-            return Call(lambda *parts: np.concatenate(parts, axis), inputs[:-1])
+            axis = int(op.constant(-1))
+            return Call(lambda *parts: np.concatenate(parts, axis), op.inputs(0, -1))
         case "Pack":
-            axis = attribute("axis")
-            return Call(lambda *parts: np.stack(parts, axis), inputs)
+            axis = op.attribute("axis")
+            return Call(lambda *parts: np.stack(parts, axis), op.inputs())
         case "BroadcastTo":
+            shape = op.result_shape(1)
             return Call(lambda x: np.full(shape, x), first)
-        case "Tile":
-            return Call(np.tile, inputs)
+        case "FloorDiv" if np.issubdtype(dtype, np.floating):
+            # NumPy's own works from the exact remainder, so that 1 // 0.1 is 9 and not 10.
+            return Call(lambda a, b: np.floor(a / b), op.inputs())
+        case "FloorDiv":
+            return Call(np.floor_divide, op.inputs())
         case "Relu":
             zeros = np.zeros(shape, dtype)
             return Call(lambda x: np.maximum(x, zeros), first)
         case "LeakyRelu":
-            slope = attribute("alpha")
+            slope = op.attribute("alpha")
             return Call(lambda x: np.where(x > 0, x, slope * x), first)
-        case "GatherV2" if not attribute("batch_dims"):
-            axis = int(_constant(inputs[2]))
-            return Call(lambda x, indices: x.take(indices, axis), inputs[:2])
-        case "OneHot" if attribute("axis") == -1:
-            columns = np.arange(shape[-1], dtype=np.int32)
-            if (_constant(inputs[2]), _constant(inputs[3])) == (1, 0):
-                return Call(lambda x: (x[..., np.newaxis] == columns).astype(dtype), first)
-        case "Split" | "SplitV" | "Unpack":
-            return _split(op, inputs)
+        case "Sigmoid":
+            # The limit keeps exp finite. A form with tanh would lose the small values.
+            one, limit = np.ones(shape, dtype), np.full(shape, int(np.log(np.finfo(dtype).max)), dtype)
+            return Call(lambda x: one / (one + np.exp(np.minimum(-x, limit))), first)
+        case "GatherV2":
+            return _gather(op)
+        case "OneHot" if (op.constant(2), op.constant(3)) == (1, 0):
+            columns = np.arange(op.constant(1), dtype=np.int32)
+            return Call(lambda x: (x[..., np.newaxis] == columns).astype(dtype), first)
         case "StridedSlice":
             return Call(operator.itemgetter(_slices(op)), first)
-        case "Conv2D" if attribute("padding") == b"VALID" and max(attribute("dilations")) == 1:
-            return Call(_convolution(op), inputs)
-    raise Untranslatable(f"the op {op.type}")
+        case "Conv2D":
+            return _convolution(op)
+    return None
 
 
 def _reshape(source: tf.Tensor, shape: tuple[int, ...]) -> Call:
@@ -184,6 +249,14 @@ def _reshape(source: tf.Tensor, shape: tuple[int, ...]) -> Call:
         source = source.op.inputs[0]
     is_same = shape == _shape(source)
     return Call(None if is_same else operator.methodcaller("reshape", shape), [source])
+
+
+def _reduction(op: _Op) -> Call:
+    (whole,), reduce, dtype = op.inputs(0, 1), _REDUCTIONS[op.type], op.dtype
+    axes, keep = tuple(np.ravel(op.constant(1)).tolist()), op.attribute("keep_dims")
+    if math.prod(op.shape) == whole.shape.num_elements():
+        return _reshape(whole, op.shape)
+    return Call(lambda x: reduce(x, axes, dtype, None, keep), [whole])
 
 
 def _assertion(inputs: list[tf.Tensor]) -> Call:
@@ -198,45 +271,68 @@ def _assertion(inputs: list[tf.Tensor]) -> Call:
     return Call(check, [inputs[0], *details])
 
 
-def _split(op: tf.Operation, inputs: list[tf.Tensor]) -> Call:
-    whole = inputs[op.type == "Split"]
+def _gather(op: _Op) -> Call:
+    (table, indices), axis = op.inputs(0, 2), int(op.constant(2))
+    if tf.get_static_value(indices) is not None:
+        return Call(lambda x, places: x.take(places, axis), [table, indices])
+    size = _shape(table)[axis]
+
+    def gather(x: np.ndarray, places: np.ndarray) -> np.ndarray:
+        if not 0 <= places.min() <= places.max() < size:  # NumPy would count -1 from the end.
+            raise InputError(f"The policy looks up {places} in a table of {size} entries.")
+        return x.take(places, axis)
+
+    return Call(gather, [table, indices])
+
+
+def _split(op: _Op) -> Call:
+    """The sizes of the parts are those of the results."""
+    whole = op.inputs()[op.type == "Split"]
+    parts: list[Any] = list(range(len(op.outputs)))
     if op.type == "Unpack":
-        axis, parts = op.get_attr("axis") % whole.shape.rank, list(range(len(op.outputs)))
+        axis = op.attribute("axis") % whole.shape.rank
     else:
-        axis = int(_constant(inputs[0 if op.type == "Split" else 2])) % whole.shape.rank
+        axis = int(op.constant(0 if op.type == "Split" else 2)) % whole.shape.rank
         edges = np.cumsum([0, *(_shape(part)[axis] for part in op.outputs)])
-        parts = list(map(slice, edges, edges[1:]))  # type: ignore[arg-type]
+        parts = list(map(slice, edges, edges[1:]))
     return Call(operator.itemgetter(*[(*[slice(None)] * axis, part) for part in parts]), [whole])
 
 
-def _slices(op: tf.Operation) -> tuple[Any, ...]:
-    def has(mask: str, i: int) -> bool:
-        return bool(op.get_attr(f"{mask}_mask") >> i & 1)
+def _slices(op: _Op) -> tuple[Any, ...]:
+    names = ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
+    masks = {name: op.attribute(f"{name}_mask") for name in names}
 
     def index(i: int, start: int, stop: int, stride: int) -> Any:
-        if has("ellipsis", i):
+        has = {name for name, mask in masks.items() if mask >> i & 1}
+        if "ellipsis" in has:
             return ...
-        if has("new_axis", i):
+        if "new_axis" in has:
             return np.newaxis
-        if has("shrink_axis", i):
+        if "shrink_axis" in has:
             return start
-        return slice(None if has("begin", i) else start, None if has("end", i) else stop, stride)
+        return slice(None if "begin" in has else start, None if "end" in has else stop, stride)
 
-    bounds = zip(*(_constant(tensor).tolist() for tensor in op.inputs[1:]))
+    bounds = zip(*(op.constant(i).tolist() for i in (1, 2, 3)))
     return tuple(index(i, *each) for i, each in enumerate(bounds))
 
 
-def _convolution(op: tf.Operation) -> Callable[..., np.ndarray]:
-    (batch, height, width, filters), window = _shape(op.outputs[0]), _shape(op.inputs[1])[:3]
-    _, down, across, _ = op.get_attr("strides")
-    pixels = np.arange(op.inputs[0].shape[1:].num_elements()).reshape(op.inputs[0].shape[1:])
+def _convolution(op: _Op) -> Call | None:
+    """Channels last, unpadded and in one group: a matrix product on the patches."""
+    inputs = op.inputs()
+    image, window = _shape(inputs[0])[1:], _shape(inputs[1])[:3]
+    over_batch, down, across, over_channels = op.attribute("strides")
+    is_plain = op.attribute("padding") == b"VALID" and over_batch == over_channels == 1
+    if not (is_plain and op.attribute("data_format") == b"NHWC" and window[2] == image[2]):
+        return None
+    batch, height, width, filters = op.shape
+    pixels = np.arange(math.prod(image)).reshape(image)
     patches = np.lib.stride_tricks.sliding_window_view(pixels, window)[::down, ::across].ravel()
 
     def convolve(images: np.ndarray, kernel: np.ndarray) -> np.ndarray:
         rows = images.reshape(batch, -1).take(patches, 1).reshape(batch * height * width, -1)
         return rows.dot(kernel.reshape(-1, filters)).reshape(batch, height, width, filters)
 
-    return convolve
+    return Call(convolve, inputs)
 
 
 def _shape(tensor: tf.Tensor) -> tuple[int, ...]:
