@@ -12,6 +12,7 @@ class AdvantageWeighted(objectives.Objective):
     """Imitates each action in proportion to exp(advantage)."""
 
     needs = "distribution"
+    needs_sequences = False  # It treats each step alone, so minibatches may mix them.
 
     def loss(self, outputs, estimates, reference):
         return -outputs.log_prob() * tf.minimum(tf.exp(estimates.advantages), 20.0)

@@ -51,7 +51,11 @@ def in_doubles(x):
 
 CASES = {
     "channels first": (lambda: L.Conv2D(6, 3, data_format="channels_first"), (8, 8, 8), False),
-    "channels first, wide": (lambda: L.Conv2D(6, 3, data_format="channels_first"), (4, 20, 20), False),
+    "channels first, wide": (
+        lambda: L.Conv2D(6, 3, data_format="channels_first"),
+        (4, 20, 20),
+        False,
+    ),
     "groups": (lambda: L.Conv2D(4, 3, groups=2), (6, 6, 4), False),
     "dilation": (lambda: L.Conv2D(4, 2, dilation_rate=2), (6, 6, 4), False),
     "strides": (lambda: L.Conv2D(4, (2, 3), (2, 1)), (6, 7, 4), True),
@@ -61,8 +65,16 @@ CASES = {
     "floor division": (lambda: L.Lambda(lambda x: tf.floor(4 * x) // 0.1), (4,), True),
     "log sigmoid": (lambda: L.Lambda(lambda x: tf.math.log(tf.sigmoid(18 * x))), (4,), True),
     "transposed": (lambda: L.Lambda(lambda x: tf.matmul(x, x, transpose_b=True)), (3, 3), False),
-    "one-hot first": (lambda: L.Lambda(lambda x: tf.one_hot(tf.argmax(x, 1), 3, axis=1)), (3, 3), False),
-    "half floats": (lambda: L.Lambda(lambda x: tf.cast(tf.cast(x, "half") ** 2, "float")), (4,), False),
+    "one-hot first": (
+        lambda: L.Lambda(lambda x: tf.one_hot(tf.argmax(x, 1), 3, axis=1)),
+        (3, 3),
+        False,
+    ),
+    "half floats": (
+        lambda: L.Lambda(lambda x: tf.cast(tf.cast(x, "half") ** 2, "float")),
+        (4,),
+        False,
+    ),
 }
 
 
@@ -122,7 +134,9 @@ def test_a_wrong_translation_is_caught_before_the_first_step(monkeypatch, caplog
 
 
 def test_a_negative_index_is_an_error_as_in_tensorflow():
-    look_up = L.Lambda(lambda x: tf.gather([1.0, 2.0], tf.cast(x > 0, "int32") - tf.cast(x < -99, "int32")))
+    look_up = L.Lambda(
+        lambda x: tf.gather([1.0, 2.0], tf.cast(x > 0, "int32") - tf.cast(x < -99, "int32"))
+    )
     actor = acting([look_up], (4,))
     with pytest.raises(InputError, match="table of 2 entries"):
         actor([x.numpy() for x in first_steps(tf.fill([ROWS, 4], -100.0))])

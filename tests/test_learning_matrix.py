@@ -124,7 +124,7 @@ CELLS = [
 def test_cell(cell, tmp_path):
     optimizer, row, kind, is_masked, is_recurrent = cell
 
-    def train():
+    def make():
         return Trainer(
             tmp_path,
             lambda seed: load(
@@ -137,10 +137,13 @@ def test_cell(cell, tmp_path):
             eval_episodes=64,
             callbacks=[lambda figures: figures.get("eval_return_mean", 0) > 0.98],
             progress=False,
-        ).run()
+        )
 
     if is_refused(cell):
         with pytest.raises(InputError, match="float action cannot have a mask"):
-            train()
-    else:  # Ignoring the cue scores at most 0.75.
-        assert train()["eval_return_mean"] > 0.95
+            make()
+    else:
+        trainer = make()
+        trainer.run()
+        # Fresh episodes, as a lucky evaluation ends the run. Ignoring the cue scores up to 0.75.
+        assert trainer.evaluate(256, seed=1).mean() > 0.95

@@ -45,7 +45,9 @@ def numbered(memory, window, unit="timesteps"):
 def require_unmixed(windows):
     number, clock = np.moveaxis(windows["observation"], -1, 0)
     assert (number == number[..., :1]).all()
-    assert_array_equal(np.diff(clock), windows["step_type"][..., :-1] != LAST)
+    # After a true end, a stream's closing row need not hold the final observation.
+    is_known = (windows["discount"][..., :-1] != 0) | (np.diff(clock) != 0)
+    assert_array_equal(np.diff(clock)[is_known], (windows["step_type"][..., :-1] != LAST)[is_known])
 
 
 @pytest.mark.parametrize("kind", [UniformMemory, PrioritizedMemory])

@@ -123,13 +123,13 @@ def test_a_folder_that_is_not_this_runs_is_left_alone(finished):
 
 
 def test_a_full_disk_leaves_the_checkpoints_whole(finished, monkeypatch):
-    def fill_up(state, file, protocol):
+    def fill_up(file, *_):
         file.write(b"half")
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     before = contents(finished)
-    monkeypatch.setattr(pickle, "dump", fill_up)
-    with pytest.raises(OSError, match="No space"):
+    monkeypatch.setattr(np, "save", fill_up)
+    with pytest.raises(OSError, match=r"No space.*\d+\.ckpt"):
         trainer(finished, steps=200).run()
     assert contents(finished) == before
 

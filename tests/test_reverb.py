@@ -14,7 +14,17 @@ from tf_agents.policies.random_py_policy import RandomPyPolicy
 from tf_agents.replay_buffers.reverb_replay_buffer import ReverbReplayBuffer
 from tf_agents.specs import tensor_spec
 
-from tests.helpers import LAST, SCALAR, choices, experience, frequencies, linear, make_agent, sgd
+from tests.helpers import (
+    LAST,
+    MID,
+    SCALAR,
+    choices,
+    experience,
+    frequencies,
+    linear,
+    make_agent,
+    sgd,
+)
 from tests.test_replay import require_unmixed
 from tests.test_resume import final_state
 from tests.test_trainer import small_agent
@@ -70,8 +80,8 @@ def test_numbered_transitions_arrive_exactly_once_and_unmixed(driver, serve):
     numbers, paid = items.observation[:, :-1, 0][is_step], items.reward[:, :-1][is_step]
     now = environment.current_time_step()
     for (number, clock), step_type in zip(now.observation, now.step_type):
-        # The newest row serves only as a final observation, unless it was a boundary anyway.
-        assert_array_equal(paid[numbers == number], np.arange(1, clock + (step_type == 0)))
+        # The newest row serves only as a final observation, unless its episode has ended.
+        assert_array_equal(paid[numbers == number], np.arange(1, clock + (step_type != MID)))
 
 
 def feed(observer, window):

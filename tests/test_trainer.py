@@ -14,7 +14,7 @@ from tf_agents.metrics import py_metrics, tf_metrics
 from tf_agents.policies.py_tf_eager_policy import PyTFEagerPolicy
 
 from tests import toys
-from tests.helpers import linear, logged_rows, sgd
+from tests.helpers import linear, logged_rows, set_weights, sgd
 from tfa_ext import InputError
 from tfa_ext.agents import ModularAgent
 from tfa_ext.environments import CompiledCartPole, load
@@ -49,7 +49,7 @@ def test_the_run_folder_agrees_with_stock_metrics_and_a_second_run_changes_nothi
     assert float(row["episode_return"]) == pytest.approx(float(row["metrics/mean"]))
     assert row["episode_length"] == row["episode_return"]
     assert int(row["env_steps"]) == float(row["metrics/EnvironmentSteps"]) == result["env_steps"]
-    assert (result["updates"], result["eval_episodes"], result["format_version"]) == (7, 3, 1)
+    assert (result["updates"], result["eval_episodes"], result["format_version"]) == (7, 3, 2)
     assert result == json.loads((tmp_path / "result.json").read_text())
     (loss,) = EventAccumulator(str(tmp_path)).Reload().Scalars("policy/loss")
     assert (loss.step, loss.value) == (result["env_steps"], np.float32(row["policy/loss"]))
@@ -96,10 +96,12 @@ def test_observers_get_the_rows_that_a_stock_driver_gives(tmp_path):
     ],
 )
 def test_users_own_environments(make, tmp_path):
-    result = trainer(tmp_path, make(), steps=200, log_interval=200).run()
-    (row,) = logged_rows(tmp_path)
-    assert 8 < float(row["episode_return"]) == float(row["episode_length"])
-    assert result["updates"] >= 5 and result["eval_return_mean"] > 8
+    """Pushing towards where the pole falls balances it for all 500 steps. Chance scores 22."""
+    made = trainer(tmp_path, make(), functools.partial(small_agent, rate=0.0), log_interval=400)
+    set_weights(made.agent.networks["policy"], 1e4 * np.outer([0.1, 0.3, 3, 1], [-1, 1]))
+    result = made.run()
+    assert result["updates"] >= 10 and result["eval_return_mean"] == 500
+    assert [row["episodes"] for row in logged_rows(tmp_path)] == ["0"]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ Gin passes on whatever was typed: `1e5` is a float, `"False"` a string and `(64)
 import collections.abc
 import functools
 import inspect
+import math
 import numbers
 import types
 import typing
@@ -71,7 +72,7 @@ def _convert(value: Any, hint: Any) -> Any:
     if origin is int:
         return int(value) if is_number and float(value).is_integer() else _MISMATCH
     if origin is float:
-        return float(value) if is_number else _MISMATCH
+        return float(value) if is_number and not math.isnan(value) else _MISMATCH
     if origin is bool:
         return bool(value) if is_flag else _MISMATCH
     if origin is Literal:

@@ -1,6 +1,7 @@
 """The one exception that means "the input is wrong, and this message says how"."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -17,3 +18,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """Returns " Did you mean 'x'?" for the nearest known name, or "" if none is near."""
     near = difflib.get_close_matches(name, list(known), n=1)
     return f" Did you mean '{near[0]}'?" if near else ""
+
+
+def ambiguity_of(count: str) -> str | None:
+    """A point before three digits separates thousands in much of the world."""
+    if re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", count.strip()):
+        return f"{count!r} is ambiguous: write {count.replace('.', '')}, or leave out the decimals"
+    return None

@@ -1,6 +1,7 @@
 """Stateless seeds. Stateful random ops ignore their seeds under XLA, so nothing here uses them."""
 
 import zlib
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -58,6 +59,47 @@ def generator(seed: int | None) -> tf.random.Generator:
         return tf.random.Generator.from_seed(resolve(seed), alg="philox")
 
 
-def draw(stream: tf.random.Generator, seed: int | tf.Tensor | None) -> tf.Tensor:
-    """Returns the seed of one action: a given `seed` decides alone, else the stream advances."""
-    return stream.uniform_full_int([2], tf.int32) if seed is None else as_pair(seed)
+class Salt(tf.saved_model.experimental.TrackableResource):
+    """Adds nothing to a seed in this process, and a stream of its own in each that loads an export.
+
+    A SavedModel holds a policy's generator, so every actor that loaded it would draw the same
+    numbers, and each new checkpoint would rewind them. This is in neither. It is made as it loads.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        with tf.init_scope():
+            tf.raw_ops.AssignVariableOp(
+                resource=self.resource_handle, value=tf.zeros([2, 2], "int32")
+            )
+
+    def __deepcopy__(self, memo: Any) -> "Salt":
+        return Salt()
+
+    def added_to(self, seed: tf.Tensor) -> tf.Tensor:
+        state = tf.raw_ops.ReadVariableOp(resource=self.resource_handle, dtype=tf.int32)
+        offset, stride = tf.unstack(tf.ensure_shape(state, [2, 2]))
+        tf.raw_ops.AssignVariableOp(
+            resource=self.resource_handle, value=tf.stack([offset + stride, stride])
+        )
+        return seed + offset
+
+    def _create_resource(self) -> tf.Tensor:
+        anonymous = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow's name for "not shared".
+        return tf.raw_ops.VarHandleOp(dtype=tf.int32, shape=[2, 2], shared_name=anonymous)
+
+    def _initialize(self) -> tf.Operation:
+        fresh = tf.bitwise.bitwise_or(
+            tf.raw_ops.NonDeterministicInts(shape=[2, 2], dtype=tf.int32), 1
+        )
+        return tf.raw_ops.AssignVariableOp(resource=self.resource_handle, value=fresh)
+
+
+def draw(stream: tf.random.Generator, salt: Salt, seed: int | tf.Tensor | None) -> tf.Tensor:
+    """Returns the seed of one action: a given `seed` decides alone, else the stream advances.
+
+    An integer is salted as well, since `PolicySaver` fixes its one seed for all steps.
+    """
+    if tf.is_tensor(seed):
+        return as_pair(seed)
+    return salt.added_to(stream.uniform_full_int([2], tf.int32) if seed is None else as_pair(seed))

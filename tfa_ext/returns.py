@@ -3,9 +3,11 @@
 Index t along `axis` is the transition that leaves s_t and earns `reward[t]`. `value[t]` estimates
 s_t, and `bootstrap` estimates s_T, the state after the last transition: it has the reward's shape
 without the time axis, or is a scalar, or None for zero. `discount` is a scalar or has the reward's
-rank. It multiplies everything from s_{t+1} on, so `discount[t] = 0` ends an episode at t.
+rank. It multiplies everything from s_{t+1} on, so `discount[t] = 0` ends an episode at t, and
+nothing behind it is read, not even a NaN.
 
-Results have the reward's shape and float type. No gradient flows unless `stop_gradient=False`.
+Results have the reward's shape and float type; 16-bit floats are summed in float32. No gradient
+flows unless `stop_gradient=False`.
 """
 
 from collections.abc import Callable
@@ -55,7 +57,7 @@ def lambda_return(
     """G_t = r_t + d_t ((1 - lambda) V_{t+1} + lambda G_{t+1}), with G_T = V_T = bootstrap."""
 
     def formula(solve: _Solver, r: Any, d: Any, v: Any, last: Any, trace: Any) -> tf.Tensor:
-        return solve(r + d * (1 - trace) * _following(v, last), d * trace, last)
+        return solve(r + _times(d * (1 - trace), _following(v, last)), d * trace, last)
 
     steps = _Steps(reward, discount, axis, stop_gradient)
     return steps.run(
@@ -130,7 +132,7 @@ def gae(
     """
 
     def formula(solve: _Solver, r: Any, d: Any, v: Any, last: Any, trace: Any) -> tf.Tensor:
-        return solve(r + d * _following(v, last) - v, d * trace, tf.zeros_like(last))
+        return solve(r + _times(d, _following(v, last)) - v, d * trace, tf.zeros_like(last))
 
     steps = _Steps(reward, discount, axis, stop_gradient)
     return steps.run(
@@ -163,10 +165,10 @@ def vtrace(
     def formula(solve: _Solver, r: Any, d: Any, v: Any, last: Any, *rest: Any) -> tuple[Any, Any]:
         ratio, trace, value_cap, policy_cap = rest
         next_v = _following(v, last)
-        error = tf.minimum(value_cap, ratio) * (r + d * next_v - v)
+        error = tf.minimum(value_cap, ratio) * (r + _times(d, next_v) - v)
         vs = v + solve(error, d * trace * tf.minimum(ratio, 1.0), tf.zeros_like(last))
-        mixed = trace * _following(vs, last) + (1 - trace) * next_v
-        return vs, tf.minimum(policy_cap, ratio) * (r + d * mixed - v)
+        mixed = _times(trace, _following(vs, last)) + _times(1 - trace, next_v)
+        return vs, tf.minimum(policy_cap, ratio) * (r + _times(d, mixed) - v)
 
     steps = _Steps(reward, discount, axis, stop_gradient)
     return steps.run(
@@ -202,8 +204,9 @@ def retrace(
     def formula(solve: _Solver, r: Any, d: Any, v: Any, last: Any, *rest: Any) -> tf.Tensor:
         taken, ratio, trace = rest
         zero = tf.zeros_like(last)
-        carry = d * _following(trace * tf.minimum(ratio, 1.0), zero)
-        return solve(r + d * _following(v, last) - carry * _following(taken, zero), carry, zero)
+        carry = _times(d, _following(trace * tf.minimum(ratio, 1.0), zero))
+        offset = r + _times(d, _following(v, last)) - _times(carry, _following(taken, zero))
+        return solve(offset, carry, zero)
 
     steps = _Steps(reward, discount, axis, stop_gradient)
     return steps.run(
@@ -221,7 +224,8 @@ class _Steps:
 
     def __init__(self, reward: Any, discount: Any, axis: int, stop_gradient: bool) -> None:
         reward = tf.convert_to_tensor(reward)
-        self._dtype = reward.dtype if reward.dtype.is_floating else tf.float32
+        self._result_dtype = reward.dtype if reward.dtype.is_floating else tf.float32
+        self._dtype = tf.float64 if reward.dtype == tf.float64 else tf.float32
         self._shape, self._stop_gradient = reward.shape, stop_gradient
         rank = reward.shape.rank
         require(rank is not None, "The reward's rank must be known; its sizes need not be.")
@@ -267,7 +271,10 @@ class _Steps:
             return formula(_solve_by_scan if scan else _solve_by_doubling, *tensors)
 
         call = tf.function(evaluate, jit_compile=True, autograph=False) if scan else evaluate
-        return tf.nest.map_structure(self._time_back, call(self.reward, self._discount, *arguments))
+        return tf.nest.map_structure(
+            lambda result: tf.cast(self._time_back(result), self._result_dtype),
+            call(self.reward, self._discount, *arguments),
+        )
 
     def _float(self, given: Any) -> tf.Tensor:
         tensor = tf.cast(given if tf.is_tensor(given) else np.asarray(given), self._dtype)
@@ -295,13 +302,18 @@ class _Steps:
         return tf.transpose(tensor, np.argsort(self._order())) if self._axis else tensor
 
 
+def _times(factor: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    """The product, which is 0 wherever `factor` is, whatever `value` holds."""
+    return tf.math.multiply_no_nan(value, factor)
+
+
 def _following(series: tf.Tensor, last: tf.Tensor) -> tf.Tensor:
     return tf.concat([series, last[tf.newaxis]], 0)[1:]
 
 
 def _look_ahead(r: tf.Tensor, d: tf.Tensor, v: tf.Tensor, last: tf.Tensor, n: int) -> tf.Tensor:
     def extend(returns: tf.Tensor) -> list[tf.Tensor]:
-        return [tf.ensure_shape(r + d * _following(returns, last), v.shape)]
+        return [tf.ensure_shape(r + _times(d, _following(returns, last)), v.shape)]
 
     rounds = n if r.shape[0] is None else min(n, r.shape[0])
     if rounds > _SHORTEST_COMPILED_SCAN:
@@ -314,7 +326,7 @@ def _look_ahead(r: tf.Tensor, d: tf.Tensor, v: tf.Tensor, last: tf.Tensor, n: in
 def _solve_by_scan(offset: tf.Tensor, factor: tf.Tensor, last: tf.Tensor) -> tf.Tensor:
     """Solves x_t = offset_t + factor_t x_{t+1}, x_T = last, a step at a time."""
     terms = (offset, tf.broadcast_to(factor, offset.shape))
-    return tf.scan(lambda x, term: term[0] + term[1] * x, terms, last, reverse=True)
+    return tf.scan(lambda x, term: term[0] + _times(term[1], x), terms, last, reverse=True)
 
 
 def _solve_by_doubling(offset: tf.Tensor, factor: tf.Tensor, last: tf.Tensor) -> tf.Tensor:
@@ -325,7 +337,8 @@ def _solve_by_doubling(offset: tf.Tensor, factor: tf.Tensor, last: tf.Tensor) ->
 
     def double(span: Any, total: tf.Tensor, factor: tf.Tensor) -> tuple[Any, Any, Any]:
         ahead = tf.minimum(tf.range(size) + span, size - 1)
-        summed, kept = total + factor * tf.gather(total, ahead), factor * tf.gather(factor, ahead)
+        summed = total + _times(factor, tf.gather(total, ahead))
+        kept = _times(factor, tf.gather(factor, ahead))
         return 2 * span, tf.ensure_shape(summed, total.shape), tf.ensure_shape(kept, factor.shape)
 
     state: Any = (1, total, factor)

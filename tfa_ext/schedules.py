@@ -9,11 +9,13 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal
 
+import gin
 import tensorflow as tf
 
 from tfa_ext import _seeds
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
+from tfa_ext._limits import MOST_ROWS
 
 __all__ = ["Linear", "LinearCosine", "OrnsteinUhlenbeck", "RandomDraw", "Schedule"]
 
@@ -32,8 +34,23 @@ def count(parameter: Count) -> Any:
     return tf.cast(parameter(), tf.int32) if callable(parameter) else parameter
 
 
+def known_values(parameter: Parameter | None) -> list[float]:
+    """What is known before training: a number itself, or where a schedule starts and ends."""
+    if isinstance(parameter, Schedule):
+        with tf.init_scope():
+            counts = parameter.known_counts if tf.executing_eagerly() else ()
+            return [float(parameter.at(n)) for n in counts]
+    return [] if parameter is None or callable(parameter) else [parameter]
+
+
 def require_fraction(parameter: Parameter, name: str) -> None:
-    require(callable(parameter) or 0 <= parameter <= 1, f"{name} must be in [0, 1]: {parameter}.")
+    for each in known_values(parameter):
+        require(0 <= each <= 1, f"{name} must be in [0, 1]: {each:g}.")
+
+
+def require_not_negative(parameter: Parameter | None, name: str) -> None:
+    for each in known_values(parameter):
+        require(each >= 0, f"{name} cannot be negative, but is {each:g}.")
 
 
 @configurable
@@ -61,13 +78,19 @@ class Schedule(tf.Module):
         self._curve, self._increasing = curve, increasing
         self._inverse, self._scale = inverse, scale
         self.counter, self.is_attached = counter, False
+        self.label = "/".join([*gin.current_scope()[-1:], type(self).__name__])
+        is_random = isinstance(curve, RandomDraw | OrnsteinUhlenbeck)
+        self.known_counts: tuple[int, ...] = () if is_random else (0,)
 
     def __call__(self) -> tf.Tensor:
         require(
             self.counter is not None,
             "This schedule belongs to no ModularAgent: give it a variable to follow as `counter`.",
         )
-        result = tf.cast(self._curve(tf.cast(self.counter, tf.float32)), tf.float32)
+        return self.at(self.counter)
+
+    def at(self, count: Any) -> tf.Tensor:
+        result = tf.cast(self._curve(tf.cast(count, tf.float32)), tf.float32)
         result = 1 - result if self._increasing else result
         return self._scale * (1 / result if self._inverse else result)
 
@@ -86,6 +109,7 @@ class Linear(Schedule):
         require(steps > 0, f"Linear.steps must be positive, not {steps}.")
         curve = tf.keras.optimizers.schedules.PolynomialDecay(start, steps, end)
         super().__init__(curve, unit, counter=counter)
+        self.known_counts = (0, steps)
 
 
 @configurable
@@ -106,6 +130,8 @@ class LinearCosine:
         decay: float = 0.55,
         seed: int | None = None,
     ) -> None:
+        require(steps > 0, f"LinearCosine.steps must be positive, not {steps}.")
+        require(variance >= 0, f"LinearCosine.variance cannot be {variance}.")
         self._start, self._steps, self._periods = start, steps, periods
         self._alpha, self._beta, self._variance, self._decay = alpha, beta, variance, decay
         self._seed = _seeds.resolve(seed)
@@ -145,7 +171,8 @@ class OrnsteinUhlenbeck:
         self._theta, self._sigma, self._mean = theta, sigma, mean
         self._seed = _seeds.resolve(seed)
         # Shocks older than this are below float32 precision, so x_n needs no carried state.
-        self._memory = math.ceil(math.log(1e-7) / math.log(1 - theta))
+        self._memory = math.ceil(math.log(1e-7) / math.log1p(-theta))
+        require(self._memory <= MOST_ROWS, f"OrnsteinUhlenbeck.theta is too small: {theta}.")
 
     def __call__(self, n: tf.Tensor) -> tf.Tensor:
         size, now = self._memory, tf.cast(n, tf.int32)

@@ -1,53 +1,59 @@
 """Several copies of a Gymnasium task, stepped as one batch."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
+from tfa_ext import _editions
 from tfa_ext._errors import InputError, require
-from tfa_ext._names import FIRST, LAST, MASK_KEY, MID
+from tfa_ext._gym import reading
+from tfa_ext._gym.fields import fields_of, read_nest
+from tfa_ext._gym.fingerprints import fingerprint
+from tfa_ext._gym.reading import Description, Outcome, Reader
+from tfa_ext._names import MASK_KEY
 
 _LONGEST_RECORDED_EPISODE = 100_000
-
-
-class Description(NamedTuple):
-    observation_space: spaces.Space
-    action_space: spaces.Space
-    no_reward: Any  # A zero, a vector of zeros, or a dict of zeros.
-    mask: Any  # An example, or None unless the task gives one beside its observations.
-
-
-class Outcome(NamedTuple):
-    """One entry per task in each field; `mask` is () if there is none."""
-
-    step_type: np.ndarray
-    reward: Any
-    discount: np.ndarray
-    observation: Any
-    mask: Any
+# What these remember beyond an episode reaches neither observations nor rewards.
+_WITHOUT_EFFECT = (
+    gymnasium.wrappers.OrderEnforcing,
+    gymnasium.wrappers.PassiveEnvChecker,
+    gymnasium.wrappers.RecordEpisodeStatistics,
+    gymnasium.wrappers.RecordVideo,
+)
 
 
 class Tasks:
     """A task that has ended is reset by the next `step`, which ignores its action."""
 
-    def __init__(self, make: Callable[[], gymnasium.Env], seeds: Sequence[int]) -> None:
-        self._envs, self._seeds = [make() for _ in seeds], list(seeds)
+    def __init__(
+        self, make: Callable[[], Any], seeds: Sequence[int], edition: int = _editions.NEWEST
+    ) -> None:
+        self._envs, self._seeds, size = [make() for _ in seeds], list(seeds), len(seeds)
+        require(
+            len({id(env.unwrapped) for env in self._envs}) == size,
+            "The function gave the same task twice: let it make a new one at each call.",
+        )
         first = self._envs[0]
-        self._observation_space, self._action_space = first.observation_space, first.action_space
-        self._read_mask = self._find_mask_source(first, first.reset(seed=seeds[0])[1])
-        self._no_reward = no_reward(first)
-        self._has_ended = [True] * len(seeds)
+        self._action_space, info = first.action_space, _reset(first, seeds[0])[1]
+        self._reads_masks = edition == 1 or not reading.has_mask_entry(first.observation_space)
+        self._asks_for_masks = info.get(MASK_KEY) is None and first.has_wrapper_attr("action_masks")
+        mask = self._mask(first, info) if self._reads_masks else None
+        has_space = first.has_wrapper_attr("reward_space")
+        reward_space = first.get_wrapper_attr("reward_space") if has_space else None
+        self._reader = Reader(
+            first.observation_space, first.action_space, reward_space, mask, size, is_listed=True
+        )
+        self._no_reward, self._has_ended = self.describe().no_reward, [True] * size
         # Many tasks lose their state in a pickle, so an episode is saved as how it came about.
-        self._origins: list[Any] = [None] * len(seeds)
+        self._origins: list[Any] = [None] * size
         self._histories: list[list[Any]] = [[] for _ in seeds]
 
     def describe(self) -> Description:
-        mask = all_allowed(self._action_space, self._example_mask) if self._read_mask else None
-        return Description(self._observation_space, self._action_space, self._no_reward, mask)
+        return self._reader.description
 
     def reset(self) -> Outcome:
         self._has_ended = [True] * len(self._envs)
@@ -57,28 +63,20 @@ class Tasks:
         return self._advance(unstack(self._action_space, actions))
 
     def get_state(self) -> list[dict[str, Any]]:
+        fields = fields_of(self._action_space, "action")
         return [
-            {"origin": origin, "actions": stack(self._action_space, history), "observation": seen}
-            for origin, history, seen in zip(self._origins, self._histories, self._observations)
+            {
+                "origin": self._origins[i],
+                "actions": _stacked(fields, self._histories[i]),
+                **self._evidence(i),
+            }
+            for i in range(len(self._envs))
         ]
 
     def set_state(self, states: list[dict[str, Any]]) -> bool:
-        """Replays each episode. Returns whether all led to the observations that were saved."""
-        is_same = True
-        for i, (env, state) in enumerate(zip(self._envs, states)):
-            observation, _ = self._begin(i, state["origin"])
-            for action in unstack(self._action_space, state["actions"]):
-                if self._has_ended[i]:
-                    return False
-                observation, _, terminated, truncated, _ = env.step(action)
-                self._histories[i].append(action)
-                self._has_ended[i] = terminated or truncated
-            ours, saved = [
-                stack(self._observation_space, [x]) for x in (observation, state["observation"])
-            ]
-            is_same &= data_equivalence(ours, saved, exact=True)
-        self._observations = [state["observation"] for state in states]
-        return is_same
+        """Replays each episode. Returns whether all came out as they were saved."""
+        self._observations, self._rewards = [None] * len(states), [self._no_reward] * len(states)
+        return all([self._replay(i, state) for i, state in enumerate(states)])  # noqa: C419
 
     def render(self) -> Any:
         return self._envs[0].render()
@@ -87,122 +85,108 @@ class Tasks:
         for env in self._envs:
             env.close()
 
-    def _begin(self, i: int, origin: Any = None) -> tuple[Any, dict[str, Any]]:
-        """Starts an episode from `origin`, a seed or a generator's state; by default, the next."""
+    def _replay(self, i: int, state: dict[str, Any]) -> bool:
         env = self._envs[i]
+        if not isinstance(state["origin"], int):
+            if self._origins[i] is None:  # A task may choose its kind of generator when seeded.
+                _reset(env, self._seeds[i])
+            _set_random_state(env.np_random, state["origin"])
+        self._observations[i], _ = self._begin(i, state["origin"])
+        for action in unstack(self._action_space, state["actions"]):
+            if self._has_ended[i]:
+                return False
+            self._observations[i], self._rewards[i], terminated, truncated, _ = env.step(action)
+            self._histories[i].append(action)
+            self._has_ended[i] = bool(terminated or truncated)
+        saved = {**state, "observation": self._as_arrays("observation", state["observation"])}
+        return all(
+            data_equivalence(ours, saved.get(name, ours), exact=True)
+            for name, ours in self._evidence(i).items()
+        )
+
+    def _evidence(self, i: int) -> dict[str, Any]:
+        """What a replayed episode must arrive at."""
+        wrappers = [x for x in _wrappers(self._envs[i]) if type(x) not in _WITHOUT_EFFECT]
+        return {
+            "observation": self._as_arrays("observation", self._observations[i]),
+            "reward": self._as_arrays("reward", self._rewards[i]),
+            "wrappers": list(map(fingerprint, wrappers)),
+        }
+
+    def _as_arrays(self, name: str, value: Any) -> Any:
+        return read_nest(getattr(self._reader, name), [value], 1, is_listed=True)
+
+    def _begin(self, i: int, origin: Any = None) -> tuple[Any, dict[str, Any]]:
+        """Starts an episode. Its origin is a seed, or the state that the task's generator has."""
         if origin is None:
             is_new = self._origins[i] is None
-            origin = self._seeds[i] if is_new else env.np_random.bit_generator.state
-        elif not isinstance(origin, int):
-            env.np_random.bit_generator.state = origin
+            origin = self._seeds[i] if is_new else _random_state(self._envs[i].np_random)
         self._origins[i], self._histories[i], self._has_ended[i] = origin, [], False
-        return env.reset(seed=origin if isinstance(origin, int) else None)
+        return _reset(self._envs[i], origin if isinstance(origin, int) else None)
 
     def _advance(self, actions: Iterable[Any]) -> Outcome:
-        size, has_ended, read_mask = len(self._envs), self._has_ended, self._read_mask
-        step_types, rewards, discounts = [MID] * size, [self._no_reward] * size, [1.0] * size
-        observations, masks = [], []
+        has_ended, rewards = self._has_ended, [self._no_reward] * len(self._envs)
+        observations, begun, ended, masks = [], [], {}, list[Any]()
+        reads_masks, asks_for_masks = self._reads_masks, self._asks_for_masks
         for i, (env, action, history) in enumerate(zip(self._envs, actions, self._histories)):
             if has_ended[i]:
-                (observation, info), step_types[i] = self._begin(i), FIRST
+                observation, info = self._begin(i)
+                begun.append(i)
             else:
-                observation, rewards[i], terminated, truncated, info = env.step(action)
+                try:
+                    observation, rewards[i], terminated, truncated, info = env.step(action)
+                except (ValueError, TypeError, AssertionError) as error:
+                    raise reading.explained(error) from None
                 if len(history) < _LONGEST_RECORDED_EPISODE:
                     history.append(action)
                 if terminated or truncated:
-                    has_ended[i], step_types[i], discounts[i] = True, LAST, float(not terminated)
+                    has_ended[i], ended[i] = True, terminated
             observations.append(observation)
-            if read_mask:
-                masks.append(self._mask(read_mask(env, info), has_ended[i]))
-        self._observations = observations
-        return Outcome(
-            np.array(step_types, np.int32),
-            stack_rewards(rewards, self._no_reward),
-            np.array(discounts, np.float32),
-            stack(self._observation_space, observations),
-            combine(np.array, masks) if masks else (),
-        )
+            if reads_masks and (asks_for_masks or (info and MASK_KEY in info)):
+                masks = masks or [None] * len(has_ended)
+                masks[i] = self._mask(env, info)
+        self._observations, self._rewards = observations, rewards
+        return self._reader.read(observations, rewards, masks, begun, ended)
 
-    def _mask(self, given: Any, has_ended: bool) -> Any:
-        if given is not None:
-            return as_mask(self._action_space, given)
-        require(has_ended, f"info['{MASK_KEY}'] came with reset but not with step: give it always.")
-        return all_allowed(self._action_space, self._example_mask)
-
-    def _find_mask_source(self, env: gymnasium.Env, info: Mapping[str, Any]) -> Any:
-        if isinstance(env.observation_space, spaces.Dict) and MASK_KEY in env.observation_space:
-            return None
-        if MASK_KEY in info:
-            read = lambda env, info: info.get(MASK_KEY)  # noqa: E731
-        elif env.has_wrapper_attr("action_masks"):
-            read = lambda env, info: env.get_wrapper_attr("action_masks")()  # noqa: E731
-        else:
-            return None
-        self._example_mask = read(env, info)
-        return read
+    def _mask(self, env: gymnasium.Env, info: dict[str, Any]) -> Any:
+        if not self._asks_for_masks:
+            return info.get(MASK_KEY)
+        return env.get_wrapper_attr("action_masks")()
 
 
-def no_reward(env: Any) -> Any:
-    """A task declares several rewards as MO-Gymnasium does, by a `reward_space`."""
-    has_space = hasattr(env, "has_wrapper_attr") and env.has_wrapper_attr("reward_space")
-    space = (
-        env.get_wrapper_attr("reward_space") if has_space else getattr(env, "reward_space", None)
-    )
-    if isinstance(space, spaces.Dict):
-        return dict.fromkeys(space, 0.0)
-    return np.zeros(space.shape) if space is not None and space.shape else 0.0
-
-
-def stack_rewards(rewards: list[Any], zero: Any) -> Any:
+def _reset(env: gymnasium.Env, seed: int | None) -> tuple[Any, Any]:
     try:
-        if isinstance(zero, float):
-            return np.array(rewards, np.float32).reshape(len(rewards))
-        if isinstance(zero, dict):
-            return {key: stack_rewards([reward[key] for reward in rewards], 0.0) for key in zero}
-        return np.array(rewards, np.float32).reshape(len(rewards), *zero.shape)
-    except (ValueError, TypeError, KeyError):
-        raise InputError(
-            f"The environment paid {rewards[0]!r}, but declares rewards like {zero!r}: "
-            "give it a `reward_space`, a Box or a Dict, that fits."
-        ) from None
+        return reading.read_reset(env.reset(seed=seed))
+    except (ValueError, TypeError, AssertionError) as error:
+        raise reading.explained(error) from None
 
 
-def as_mask(space: spaces.Space, given: Any) -> Any:
-    """Bool arrays in the structure of the actions. A MultiDiscrete's rows are laid end to end."""
-    if isinstance(space, spaces.Dict):
-        require(isinstance(given, Mapping), "The mask of Dict actions must be a dict of masks.")
-        return {key: as_mask(space[key], part) for key, part in given.items() if part is not None}
-    if isinstance(space, spaces.Tuple):
-        return tuple(() if part is None else as_mask(s, part) for s, part in zip(space, given))
-    if isinstance(space, spaces.MultiDiscrete) and isinstance(given, tuple | list):
-        given = np.concatenate([np.ravel(row) for row in given])
-    return np.asarray(given) != 0
+def _random_state(random: Any) -> dict[str, Any]:
+    """Empty for a generator that is not NumPy's, whose episodes then cannot be replayed."""
+    if isinstance(random, np.random.RandomState):
+        return dict(random.get_state(legacy=False))
+    return dict(random.bit_generator.state) if isinstance(random, np.random.Generator) else {}
 
 
-def all_allowed(space: spaces.Space, example: Any) -> Any:
-    return combine(lambda parts: np.ones_like(parts[0]), [as_mask(space, example)])
+def _set_random_state(random: Any, state: dict[str, Any]) -> None:
+    if isinstance(random, np.random.RandomState):
+        random.set_state(state)
+    elif isinstance(random, np.random.Generator):
+        random.bit_generator.state = state
 
 
-def combine(join: Callable[[list[Any]], Any], items: list[Any]) -> Any:
-    """Joins the matching arrays of several dicts and tuples that have the same structure."""
-    first = items[0]
-    if isinstance(first, dict):
-        return {key: combine(join, [item[key] for item in items]) for key in first}
-    if isinstance(first, tuple):
-        return tuple(combine(join, list(parts)) for parts in zip(*items))
-    return join(items)
+def _wrappers(env: Any) -> Iterator[gymnasium.Wrapper]:
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env
 
 
-def stack(space: Any, items: list[Any]) -> Any:
-    if space.dtype is None:
-        if isinstance(space, spaces.Dict):
-            return {key: stack(part, [item[key] for item in items]) for key, part in space.items()}
-        return tuple(stack(part, [item[i] for item in items]) for i, part in enumerate(space))
-    try:
-        return np.array(items, space.dtype).reshape(len(items), *space.shape)
-    except ValueError:
-        shapes = sorted({np.shape(item) for item in items})
-        raise InputError(f"The environment gave shapes {shapes} for the space {space}.") from None
+def _stacked(fields: Any, actions: list[Any]) -> Any:
+    if isinstance(fields, dict):
+        return {key: _stacked(part, [x[key] for x in actions]) for key, part in fields.items()}
+    if isinstance(fields, tuple):
+        return tuple(_stacked(part, [x[i] for x in actions]) for i, part in enumerate(fields))
+    return np.array(actions, fields.dtype).reshape(len(actions), *fields.shape)
 
 
 def unstack(space: spaces.Space, batch: Any) -> Iterable[Any]:
@@ -223,10 +207,15 @@ def make_task(source: Any, arguments: dict[str, Any], wrappers: Sequence[Any]) -
     except gymnasium.error.DependencyNotInstalled as error:
         raise InputError(f"{error} (the box2d and mujoco extras of tfa_ext bring those).") from None
     except TypeError as error:
+        if "gymnasium.Env" in str(error):
+            raise InputError(f"The task is no gymnasium.Env. {reading.OLD_GYM}") from None
         if not arguments:
             raise
         raise InputError(f"env_kwargs do not fit: {str(error).split(' was raised')[0]}.") from None
-    require(isinstance(env, gymnasium.Env), f"Expected a Gymnasium environment, but got {env!r}.")
-    for wrapper in wrappers:
+    for wrapper in wrappers if isinstance(env, gymnasium.Env) else ():
         env = wrapper(env)
+    require(
+        isinstance(env, gymnasium.Env),
+        f"Expected a Gymnasium environment, but got {env!r}. {reading.OLD_GYM}",
+    )
     return env

@@ -1,13 +1,21 @@
 """Gymnasium's vector environments and EnvPool, behind the interface of `Tasks`."""
 
+import logging
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from tfa_ext import _editions
 from tfa_ext._errors import require
-from tfa_ext._gym.tasks import Description, Outcome, combine
-from tfa_ext._names import FIRST, LAST, MASK_KEY, MID
+from tfa_ext._gym import reading
+from tfa_ext._gym.reading import Description, Outcome, Reader
+from tfa_ext._names import MASK_KEY
+
+_log = logging.getLogger("tfa_ext")
+_NEXT_STEP = gymnasium.vector.AutoresetMode.NEXT_STEP
+_ASYNCHRONOUS = "An asynchronous pool steps only some tasks at a time: set batch_size to num_envs."
 
 
 def is_vector(candidate: Any) -> bool:
@@ -18,39 +26,63 @@ class VectorTasks:
     """Both reset a finished task on its next step, which is the boundary row of TF-Agents."""
 
     def __init__(self, vector: Any, seed: int) -> None:
-        next_step = gymnasium.vector.AutoresetMode.NEXT_STEP
+        self._vector, self._is_pool = vector, hasattr(vector, "async_reset")
+        declared = (getattr(vector, "metadata", None) or {}).get("autoreset_mode", _NEXT_STEP)
         require(
-            (getattr(vector, "metadata", None) or {}).get("autoreset_mode", next_step) == next_step,
+            self._find("autoreset_mode", declared) in (_NEXT_STEP, _NEXT_STEP.value),
             "A vector environment must reset on the next step: use AutoresetMode.NEXT_STEP.",
         )
-        self._vector, self.size = vector, getattr(vector, "num_envs", None) or len(vector)
-        # EnvPool takes its seed when it is made.
-        self._seeding = {} if hasattr(vector, "async_reset") else {"seed": seed}
-        self._mask = vector.reset(**self._seeding)[1].get(MASK_KEY)
-
-    def describe(self) -> Description:
-        observations, actions = (
-            getattr(self._vector, f"single_{name}", None) or getattr(self._vector, name)
+        self.size = getattr(vector, "num_envs", None) or len(vector)
+        require(not self._find("is_async"), _ASYNCHRONOUS)
+        self._seeding = {} if self._is_pool else {"seed": seed}  # A pool is seeded when it is made.
+        observation_space, action_space = (
+            getattr(vector, f"single_{name}", None) or getattr(vector, name)
             for name in ("observation_space", "action_space")
         )
-        return Description(
-            observations, actions, 0.0, None if self._mask is None else self._mask[0]
+        _, info = self._reset()
+        has_entry = reading.has_mask_entry(observation_space)
+        self._reads_masks = _editions.present() == 1 or not has_entry
+        self._ask_for_masks = None if len(self._masks_in(info)) else self._mask_method()
+        if self._ask_for_masks and _editions.present() == 1:  # Its stored rows have no masks.
+            _log.warning("This run began without the tasks' action_masks(), and goes on so.")
+            self._ask_for_masks = None
+        masks = self._masks(info)
+        self._reader = Reader(
+            observation_space,
+            action_space,
+            self._find("reward_space"),
+            masks[0] if len(masks) else None,
+            self.size,
+            is_listed=False,
         )
 
+    def describe(self) -> Description:
+        return self._reader.description
+
     def reset(self) -> Outcome:
-        observation, info = self._vector.reset(**self._seeding)
-        size = self.size
-        self._seeding, self._has_ended = {}, np.zeros(size, bool)
-        return self._outcome(np.full(size, FIRST), np.zeros(size), np.ones(size), observation, info)
+        observation, info = self._reset()
+        self._seeding, zero = {}, self.describe().no_reward
+        self._ended: dict[int, Any] = {}
+        zeros = dict.fromkeys(zero, [0.0] * self.size) if isinstance(zero, dict) else None
+        rewards = zeros or [zero] * self.size
+        return self._reader.read(observation, rewards, self._masks(info), range(self.size), {})
 
     def step(self, actions: Any) -> Outcome:
-        observation, reward, terminated, truncated, info = self._vector.step(actions)
-        is_first, self._has_ended = self._has_ended, terminated | truncated
-        step_type = np.where(is_first, FIRST, np.where(self._has_ended, LAST, MID))
-        return self._outcome(step_type, reward, ~terminated, observation, info)
+        try:
+            observation, reward, terminated, truncated, info = self._vector.step(actions)
+        except (ValueError, TypeError, KeyError, AttributeError, AssertionError) as error:
+            raise reading.explained(error) from None
+        require(np.size(terminated) == np.size(truncated) == self.size, _ASYNCHRONOUS)
+        terminated, begun = np.ravel(terminated), list(self._ended)
+        ends = np.flatnonzero(np.logical_or(terminated, np.ravel(truncated))).tolist()
+        self._ended = {i: terminated[i] for i in ends if i not in self._ended}
+        return self._reader.read(observation, reward, self._masks(info), begun, self._ended)
 
     def get_state(self) -> Any:
         raise NotImplementedError("A vector environment keeps its state to itself.")
+
+    def set_state(self, state: Any) -> bool:
+        return False
 
     def render(self) -> Any:
         return self._vector.render()[0]
@@ -58,11 +90,52 @@ class VectorTasks:
     def close(self) -> None:
         self._vector.close()
 
-    def _outcome(self, step_type: Any, reward: Any, discount: Any, seen: Any, info: Any) -> Outcome:
-        return Outcome(
-            step_type.astype(np.int32),
-            reward.astype(np.float32),
-            discount.astype(np.float32),
-            combine(lambda parts: np.array(parts[0]), [seen]),  # Its buffers may be reused.
-            () if self._mask is None else info[MASK_KEY] != 0,
-        )
+    def _reset(self) -> tuple[Any, Any]:
+        try:
+            observation, info = reading.read_reset(self._vector.reset(**self._seeding))
+        except (ValueError, TypeError, KeyError, AttributeError, AssertionError) as error:
+            raise reading.explained(error) from None
+        if self._is_pool and "env_id" in info:
+            require(np.array_equal(info["env_id"], np.arange(self.size)), _ASYNCHRONOUS)
+        return observation, info
+
+    def _find(self, name: str, default: Any = None) -> Any:
+        """The attribute of the outermost wrapper that has it. Vector wrappers pass none on."""
+        layer = self._vector
+        while not hasattr(layer, name) and isinstance(layer, gymnasium.vector.VectorWrapper):
+            layer = layer.env
+        return getattr(layer, name, default)
+
+    def _mask_method(self) -> Any:
+        """What gives all the tasks' `action_masks()`, or None."""
+        own, call = self._find("action_masks"), self._find("call")
+        if own is None and call and all(call("has_wrapper_attr", "action_masks")):
+            return lambda: call("action_masks")
+        return own
+
+    def _masks(self, info: Any) -> Any:
+        if not self._reads_masks:
+            return []
+        if self._ask_for_masks:
+            return _for_each_task({MASK_KEY: self._ask_for_masks()}, MASK_KEY, self.size)
+        return self._masks_in(info)
+
+    def _masks_in(self, info: Any) -> Any:
+        if isinstance(info, list):
+            masks = [each.get(MASK_KEY) for each in info]
+        else:
+            masks = _for_each_task(info, MASK_KEY, self.size) if MASK_KEY in info else []
+        return masks if any(mask is not None for mask in masks) else []
+
+
+def _for_each_task(info: Mapping[str, Any], key: str, size: int) -> Any:
+    """Undoes Gymnasium's batching of infos, in which `_key` says which tasks gave `key`."""
+    values, is_given = info[key], info.get(f"_{key}", np.ones(size, bool))
+    if isinstance(values, Mapping):
+        names = [name for name in values if not (name[0] == "_" and name[1:] in values)]
+        columns = [_for_each_task(values, name, size) for name in names]
+        values = [{name: column[i] for name, column in zip(names, columns)} for i in range(size)]
+    require(len(values) == size, f"There are {len(values)} masks for {size} tasks.")
+    if isinstance(values, np.ndarray) and values.dtype != object and np.all(is_given):
+        return values
+    return [value if given else None for value, given in zip(values, is_given)]

@@ -14,8 +14,11 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from tfa_ext import _editions
 from tfa_ext._errors import InputError
-from tfa_ext._gym.tasks import Description, Outcome, Tasks, combine
+from tfa_ext._gym.masks import LATE_MASK
+from tfa_ext._gym.reading import Description, Outcome
+from tfa_ext._gym.tasks import Tasks
 
 
 class WorkerTasks:
@@ -35,20 +38,23 @@ class WorkerTasks:
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
             )
             theirs.close()
-            ours.send_bytes(cloudpickle.dumps((make, seeds[part])))
+            ours.send_bytes(cloudpickle.dumps((make, seeds[part], _editions.present())))
             self._processes.append(process)
             self._pipes.append(ours)
         self._receive()
 
     def describe(self) -> Description:
-        return self._ask("describe")[0]
+        first, *others = self._ask("describe")
+        if any((other.mask is None) != (first.mask is None) for other in others):
+            raise InputError(LATE_MASK)
+        return first
 
     def reset(self) -> Outcome:
-        return Outcome(*combine(np.concatenate, self._ask("reset")))
+        return Outcome(*_combine(np.concatenate, self._ask("reset")))
 
     def step(self, actions: Any) -> Outcome:
         parts = [_sliced(actions, part) for part in self._slices]
-        return Outcome(*combine(np.concatenate, self._ask("step", parts)))
+        return Outcome(*_combine(np.concatenate, self._ask("step", parts)))
 
     def get_state(self) -> list[Any]:
         return [state for states in self._ask("get_state") for state in states]
@@ -89,8 +95,18 @@ class WorkerTasks:
         return answers
 
 
+def _combine(join: Callable[[list[Any]], Any], items: list[Any]) -> Any:
+    """Joins the matching arrays of several dicts and tuples that have the same structure."""
+    first = items[0]
+    if isinstance(first, dict):
+        return {key: _combine(join, [item[key] for item in items]) for key in first}
+    if isinstance(first, tuple):
+        return tuple(_combine(join, list(parts)) for parts in zip(*items))
+    return join(items)
+
+
 def _sliced(actions: Any, part: slice) -> Any:
-    return combine(lambda one: one[0][part], [actions])
+    return _combine(lambda one: one[0][part], [actions])
 
 
 def _died() -> InputError:

@@ -230,7 +230,10 @@ def _with_attributes(op: _Op) -> Call | None:
             return Call(lambda x: np.where(x > 0, x, slope * x), first)
         case "Sigmoid":
             # The limit keeps exp finite. A form with tanh would lose the small values.
-            one, limit = np.ones(shape, dtype), np.full(shape, int(np.log(np.finfo(dtype).max)), dtype)
+            one, limit = (
+                np.ones(shape, dtype),
+                np.full(shape, int(np.log(np.finfo(dtype).max)), dtype),
+            )
             return Call(lambda x: one / (one + np.exp(np.minimum(-x, limit))), first)
         case "GatherV2":
             return _gather(op)

@@ -149,6 +149,12 @@ class _Retargeted(Objective):
         super().__init__()
         self._inner, self._retarget, self.also = inner, retarget, also
         self.needs, self.is_regularizer = inner.needs, inner.is_regularizer
+        self.needs_sequences = inner.needs_sequences
+        self.is_relative_to_collector = inner.is_relative_to_collector
+
+    @property
+    def is_shipped(self) -> bool:
+        return self._inner.is_shipped
 
     @property
     def label(self) -> str:

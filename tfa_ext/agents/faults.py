@@ -4,8 +4,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfa_ext import _transitions
 from tfa_ext._tensors import Nest, check
-from tfa_ext.distributions import masks
+from tfa_ext.distributions import ActionLayout, masks
+from tfa_ext.networks import Preprocessing, encoding
 from tfa_ext.networks.steps import Steps
 
 BAD_REWARD = "A reward or discount is NaN or infinite: fix the environment. No weight was changed."
@@ -17,20 +19,36 @@ MESSAGES = (
     "An action mask allows nothing: let it allow one action, or end the episode.",
     "A schedule follows timesteps or episodes, but nothing has counted any: add `agent.counters` "
     "to the driver's observers, or use unit='updates'.",
+    _transitions.NO_FINAL_OBSERVATION,
+    "An observation holds a category outside the bounds of its spec. No weight was changed.",
+    "A recorded action is outside the bounds of its spec. No weight was changed.",
 )
 
 
-def find(experience: Any, reward: tf.Tensor, steps: Steps, is_uncounted: Any) -> tf.Tensor:
+def find(
+    experience: Any,
+    reward: tf.Tensor,
+    steps: Steps,
+    is_uncounted: Any,
+    preprocessing: Preprocessing,
+    bootstrapping: _transitions.Bootstrapping,
+) -> tf.Tensor:
     """Returns 0, or 1 + the index of the first message that applies."""
+    types, next_types = experience.step_type, experience.next_step_type[:, :-1]
+    lacks_final = _transitions.lacks_final_observation(types[:, :-1], next_types, types[:, 1:])
+    is_step = ~experience.is_boundary()  # Stock observers pad with boundary rows of zeros.
     has_empty_mask = False
     if tf.is_tensor(steps.mask):
         is_empty = masks.rows_without_choice(steps.mask, 2)
-        has_empty_mask = tf.reduce_any(is_empty & ~experience.is_boundary())
+        has_empty_mask = tf.reduce_any(is_empty & is_step)
     found = (
         _has_non_finite((reward, experience.discount)),
         _has_non_finite((experience.observation, steps.observation)),
         has_empty_mask,
         is_uncounted,
+        tf.reduce_any(lacks_final & bootstrapping.applies(experience.discount[:, :-1])),
+        _has_stray_category(steps.observation, preprocessing.output_spec, is_step),
+        _has_stray_choice(steps.action.choices, preprocessing.layout, is_step),
     )
     fault = tf.constant(0)
     for number, applies in reversed(list(enumerate(found, 1))):
@@ -47,3 +65,25 @@ def _has_non_finite(nest: Nest) -> Any:
     floats = {id(x): x for x in tf.nest.flatten(nest) if x.dtype.is_floating}.values()
     flags = [tf.reduce_all(tf.math.is_finite(x)) for x in floats]
     return ~tf.reduce_all(flags) if flags else False
+
+
+def _has_stray_category(observation: Nest, spec: Nest, is_step: tf.Tensor) -> Any:
+    pairs = zip(tf.nest.flatten(observation), tf.nest.flatten(spec))
+    flags = [
+        _is_outside(tf.cast(leaf, tf.int64), s.minimum.astype(int), s.maximum.astype(int), is_step)
+        for leaf, s in pairs
+        if encoding.category_count(s)
+    ]
+    return tf.reduce_any(flags) if flags else False
+
+
+def _has_stray_choice(choices: Any, layout: ActionLayout, is_step: tf.Tensor) -> Any:
+    if not layout.has_choices:
+        return False
+    # The last row's action is not trained on, so a recording may hold anything there.
+    return _is_outside(choices[:, :-1], 0, layout.counts - 1, is_step[:, :-1])
+
+
+def _is_outside(values: tf.Tensor, low: Any, high: Any, is_step: tf.Tensor) -> tf.Tensor:
+    is_outside = (values < low) | (values > high)
+    return tf.reduce_any(tf.reduce_any(is_outside, list(range(2, values.shape.rank))) & is_step)

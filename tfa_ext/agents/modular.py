@@ -1,9 +1,9 @@
 """The one `TFAgent`. Algorithms differ only in the parts that they hand it."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 from tf_agents.agents import tf_agent
 from tf_agents.specs import tensor_spec
@@ -14,7 +14,7 @@ from tfa_ext import _seeds
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import InputError, require
 from tfa_ext._tensors import Nest, dimensions, unique, unwrapped
-from tfa_ext.agents import baselines, faults, replicas, rewards
+from tfa_ext.agents import baselines, compilation, faults, replicas, rewards
 from tfa_ext.agents import summaries as summary_groups
 from tfa_ext.agents.counters import Counters
 from tfa_ext.agents.stage import Stage
@@ -22,12 +22,13 @@ from tfa_ext.agents.update import Report, Update, distinct_estimators
 from tfa_ext.distributions import ActionLayout
 from tfa_ext.estimators import Estimator
 from tfa_ext.networks import Network, PolicyNetwork, Preprocessing, StateValueNetwork
+from tfa_ext.networks.external import ExternalTrunk
 from tfa_ext.objectives import Objective
 from tfa_ext.policies import SamplingPolicy
 from tfa_ext.policies.base import AgentContext, NetworkPolicy
 from tfa_ext.scalarizers import ConstrainedUtility
 
-_WIDEST_XLA_MATRIX = 200 * 200
+_log = logging.getLogger("tfa_ext")
 
 
 class UpdateInfo(NamedTuple):
@@ -60,7 +61,7 @@ class ModularAgent(tf_agent.TFAgent):
       observation_and_action_constraint_splitter: by default, finds an `action_mask` entry.
       jit_compile: whether updates use XLA. By default they do unless a network is convolutional
         or wide, where it is slower on a CPU, or recurrent under a natural gradient, or the agent is
-        mirrored over devices.
+        mirrored over devices, or a model makes stateless draws, or XLA fails to compile them.
       summaries: the groups of figures to compute.
     """
 
@@ -128,14 +129,32 @@ class ModularAgent(tf_agent.TFAgent):
             training_data_spec=self._stored_spec(exploring.trajectory_spec),
             train_step_counter=self.counters.updates,
         )
-        is_mirrored = tf.distribute.get_strategy().num_replicas_in_sync > 1
-        require(not (is_mirrored and jit_compile), "XLA cannot span devices: drop jit_compile.")
-        self.jit_compile = (
-            self._suits_xla() and not is_mirrored if jit_compile is None else jit_compile
+        self.compilation = compilation.Compilation(
+            jit_compile,
+            compilation.is_faster_under_xla(self.networks, stages, bool(self.update.owners)),
+            compilation.obstacle_to_xla(
+                self.networks, self._preprocessing, time_step_spec.observation
+            ),
         )
-        self._compiled = tf.function(
-            self.update.__call__, autograph=False, jit_compile=self.jit_compile
-        )
+        self._compiled: Any = None
+        self._is_xla = False
+
+    @property
+    def jit_compile(self) -> bool:
+        return self.compilation.uses_xla
+
+    @jit_compile.setter
+    def jit_compile(self, uses_xla: bool) -> None:
+        self.compilation.uses_xla = uses_xla
+
+    def describe_networks(self) -> dict[str, str]:
+        """What was built for each distinct network, in words."""
+        names = {id(network): name for name, network in reversed(self.networks.items())}
+        return {
+            name: network.describe()
+            for name, network in self.networks.items()
+            if isinstance(network, Network) and names[id(network)] == name
+        }
 
     def named_variables(self) -> dict[str, tf.Variable]:
         """All that learning changes, under names that do not depend on attribute names."""
@@ -189,10 +208,21 @@ class ModularAgent(tf_agent.TFAgent):
                 [dimensions(experience.step_type)[0], shape[1] - 1],
             )
         report = replicas.run_once(
-            lambda *data: self._compiled(*data, True, True, learn), experience, weights
+            lambda *data: self.compilation.call(self._function, *data, True, True, learn),
+            experience,
+            weights,
         )
         faults.raise_if(report.fault)
         return report
+
+    def _function(self) -> Any:
+        """The update as a `tf.function`, made anew if the choice of XLA has changed."""
+        if self._compiled is None or self._is_xla != self.jit_compile:
+            self._is_xla = self.jit_compile
+            self._compiled = tf.function(
+                self.update.__call__, autograph=False, jit_compile=self._is_xla
+            )
+        return self._compiled
 
     def _build(self, stages: Sequence[Stage], layout: ActionLayout, seed: int) -> None:
         scalarizer = self.scalarizer
@@ -209,6 +239,15 @@ class ModularAgent(tf_agent.TFAgent):
         labels = [stage.label for stage in stages]
         require(len(set(labels)) == len(labels), f"Stages need distinct names, not {labels}.")
         baselines.require_trained(self.networks, stages)
+        trunks = [x.trunk for x in self.networks.values() if isinstance(x, Network)]
+        is_theirs = all(isinstance(trunk, ExternalTrunk) for trunk in trunks)
+        preprocessing = self._preprocessing
+        if preprocessing.has_wide_categories and (preprocessing.normalizes or not is_theirs):
+            _log.warning(
+                "An integer observation has too many values for a one-hot code, so it enters as "
+                "a magnitude. For categories, give every network a Keras model with an Embedding, "
+                "and leave Preprocessing.normalize off."
+            )
 
     def _policies(
         self, time_step_spec: TimeStep, action_spec: Nest, exploring: Any, seed: int
@@ -220,7 +259,7 @@ class ModularAgent(tf_agent.TFAgent):
             *common, seed=seed, context=AgentContext(self._preprocessing, {}, False)
         )
         context = AgentContext(
-            self._preprocessing, companions, True, self.update.accepts_stale_data
+            self._preprocessing, companions, True, self.update.reads_log_probability
         )
         exploring = (exploring or SamplingPolicy)(*common, seed=seed, context=context)
         require(
@@ -236,12 +275,6 @@ class ModularAgent(tf_agent.TFAgent):
         value_spec = tf.TensorSpec([self.networks["policy"].heads])
         info = {**dict(unwrapped(collected.policy_info)), "bootstrap": value_spec}
         return collected._replace(policy_info=info)
-
-    def _suits_xla(self) -> bool:
-        if self.update.owners and any("fisher" in s.optimizer.needs for s in self.update.stages):
-            return False  # Second derivatives of a recurrent loop take minutes to compile.
-        shapes = [w.shape for network in self.networks.values() for w in network.weights]
-        return all(len(shape) < 4 and np.prod(shape) <= _WIDEST_XLA_MATRIX for shape in shapes)
 
 
 def _loss_info(report: Report) -> tf_agent.LossInfo:

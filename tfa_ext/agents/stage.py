@@ -1,6 +1,7 @@
 """One step of an update: some networks, an objective, an estimator and an optimizer."""
 
 import collections
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,12 +12,16 @@ from tfa_ext._configurable import configurable
 from tfa_ext._errors import require, suggestion
 from tfa_ext._tensors import Nest, run_if, unique, weighted_mean
 from tfa_ext.estimators import Estimates, Estimator
+from tfa_ext.networks import keras_models
 from tfa_ext.networks.outputs import Batch, Outputs
 from tfa_ext.networks.steps import Mode
 from tfa_ext.objectives.base import Objective, Term
+from tfa_ext.objectives.value import ModelLosses
 from tfa_ext.optimizers import Figures, Problem
 from tfa_ext.optimizers.direct import as_optimizer, require_matching
 from tfa_ext.schedules import Count
+
+_log = logging.getLogger("tfa_ext")
 
 
 class Arguments(NamedTuple):
@@ -60,26 +65,50 @@ class Stage(tf.Module):
         require(self.label.isidentifier(), f"Use letters, digits and _ in the name {self.label!r}.")
         self.optimizer, self.objective = as_optimizer(optimizer), objective
         self.estimator, self.moved, self.sources = estimator, networks, sources
-        self._period = period
+        self._period, self._has_model_losses = period, False
 
     @property
     def terms(self) -> list[Term]:
         terms = self.objective.terms() if self.objective else []
+        terms = [*terms, Term(ModelLosses())] if self._has_model_losses else terms
         return [term._replace(subject=term.subject or self.moved[0]) for term in terms]
 
     def build(self, networks: Mapping[str, Any]) -> None:
         """Checks that the parts fit each other, and creates the optimizer's state."""
         self._check(networks)
-        self.optimizer.build(self.variables_of(networks, self.moved))
+        moved, variables = [networks[name] for name in self.moved], self.variables_of(networks)
+        require(variables, f"The stage '{self.label}' has no weight to move: unfreeze a layer.")
+        self._moved_ids = tuple(map(id, variables))
+        self._has_model_losses = bool(self.terms) and any(
+            getattr(network, "has_losses", False) for network in moved
+        )
+        is_recurrent = any(getattr(network, "state_spec", ()) for network in networks.values())
+        self._keeps_windows = is_recurrent or self._needs_sequences()
+        self.optimizer.build(variables)
         for target, source in zip(self.moved, self.sources):
-            require_matching(networks[target].weights, networks[source].weights)
-            for mine, theirs in zip(networks[target].weights, networks[source].weights):
+            targets, sources = (_copied(networks[name]) for name in (target, source))
+            require_matching(targets, sources)
+            for mine, theirs in zip(targets, sources):
                 mine.assign(theirs)
 
-    def variables_of(self, networks: Mapping[str, Any], names: Sequence[str]) -> list[tf.Variable]:
-        """A stage that only copies takes the non-trainable weights too."""
-        weights = unique([weight for name in names for weight in networks[name].weights])
-        return [w for w in weights if w.trainable or "loss" not in self.optimizer.needs]
+    def variables_of(
+        self, networks: Mapping[str, Any], names: Sequence[str] | None = None
+    ) -> list[tf.Variable]:
+        """Of `names`, or the moved networks. A stage that only copies takes frozen weights too."""
+        chosen = [networks[name] for name in (self.moved if names is None else names)]
+        if "loss" not in self.optimizer.needs:
+            return unique([weight for network in chosen for weight in _copied(network)])
+        trainable = {id(weight) for network in chosen for weight in network.trainable_variables}
+        return unique([w for network in chosen for w in network.weights if id(w) in trainable])
+
+    def arranged(self, data: Nest) -> Nest:
+        """Tensors, [B, T, ...], with the outer shape that its objectives get for a gradient."""
+        return tf.nest.map_structure(_steps_as_rows, data) if self._rearranges() else data
+
+    def view(self, outputs: Outputs) -> Outputs:
+        """`outputs`, arranged likewise."""
+        batch = self.arranged(outputs.batch) if self._rearranges() else None
+        return outputs.for_stage(self.moved, batch)
 
     def references(self, outputs: Outputs) -> list[Nest]:
         return [term.objective.reference(outputs.about(term.subject)) for term in self.terms]
@@ -93,7 +122,8 @@ class Stage(tf.Module):
                 loss.shape.is_compatible_with(arguments.estimates.weights.shape),
                 f"{term.objective.label} must give one loss per step, [B, T], not {loss.shape}.",
             )
-            loss = loss * arguments.importance if tf.is_tensor(arguments.importance) else loss
+            if tf.is_tensor(arguments.importance) and not isinstance(term.objective, ModelLosses):
+                loss *= arguments.importance
             means.append(weighted_mean(loss, arguments.estimates.weights))
         return means
 
@@ -131,10 +161,15 @@ class Stage(tf.Module):
 
         if "kl" in self.optimizer.needs:
             arguments = arguments._replace(anchors=distributions(arguments))
-        if not arguments.batch.state:  # Without memory, every step can be a row of its own.
+        if not self._keeps_windows:
             arguments = tf.nest.map_structure(_steps_as_rows, arguments)
+        variables = self.variables_of(networks)
+        require(
+            tuple(map(id, variables)) == self._moved_ids,
+            "A layer's `trainable` has changed since the agent was built: build a new agent.",
+        )
         problem = Problem(
-            self.variables_of(networks, self.moved),
+            variables,
             lambda given, seed: self.total(self.losses(outputs(given, seed, True), given)),
             arguments,
             seed,
@@ -146,6 +181,23 @@ class Stage(tf.Module):
         period = tf.cast(schedules.count(self._period), updates.dtype)
         is_due = self._period == 1 or tf.equal(updates % period, 0)
         return run_if(is_due, lambda: self.optimizer.move(problem).as_tensors())
+
+    def _needs_sequences(self) -> bool:
+        objectives = [term.objective for term in self.terms]
+        silent = [o.label for o in objectives if o.needs_sequences is None and not o.is_shipped]
+        if any(objective.needs_sequences for objective in objectives):
+            return True
+        if silent and self.optimizer.draws_rows:
+            _log.warning(
+                "The objective %s gets single steps, [B * T, 1], for its minibatches. Set its "
+                "needs_sequences to True if it reads along time, and else to False.",
+                silent[0],
+            )
+        return bool(silent) and not self.optimizer.draws_rows
+
+    def _rearranges(self) -> bool:
+        """Shipped objectives cannot tell, so for them the stages share one evaluation."""
+        return not (self._keeps_windows or all(term.objective.is_shipped for term in self.terms))
 
     def _policies(self, networks: Mapping[str, Any]) -> list[str]:
         """The names of the distinct moved networks that have a distribution, and so a KL."""
@@ -183,6 +235,10 @@ class Stage(tf.Module):
             )
         if self.estimator and self.estimator.bootstrap:
             self.estimator.bootstrap.check(networks)
+
+
+def _copied(network: Any) -> list[tf.Variable]:
+    return keras_models.without_bookkeeping(network.weights, network)
 
 
 def _steps_as_rows(tensor: tf.Tensor) -> tf.Tensor:

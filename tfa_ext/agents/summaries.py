@@ -11,6 +11,7 @@ from tfa_ext.agents.stage import Arguments, Stage
 from tfa_ext.distributions import ActionDistribution, ActionLayout, Packed
 from tfa_ext.networks.outputs import Outputs
 from tfa_ext.optimizers import Figures
+from tfa_ext.optimizers.base import flatten
 
 Group = Literal[
     "losses",
@@ -95,10 +96,8 @@ def flat_weights(groups: Collection[str], networks: Mapping[str, Any]) -> dict[s
     if not {"updates", "variables", "histograms"} & set(groups):
         return {}
     names = {id(network): name for name, network in reversed(list(networks.items()))}
-    return {
-        name: tf.concat([tf.reshape(w, [-1]) for w in networks[name].trainable_variables], 0)
-        for name in names.values()
-    }
+    weights = {name: list(networks[name].trainable_variables) for name in names.values()}
+    return {name: flatten(parts) for name, parts in weights.items() if parts}
 
 
 def of_weights(

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfa_ext import _seeds
 from tfa_ext._errors import require
 from tfa_ext._tensors import Nest, dimensions, run_if
+from tfa_ext._transitions import Bootstrapping
 from tfa_ext.agents import faults, goals, summaries
 from tfa_ext.agents.counters import Counters
 from tfa_ext.agents.stage import Arguments, Stage
@@ -36,6 +37,8 @@ class Update(tf.Module):
     Attributes:
       owners: for each network with state, the name under which that state is recorded.
       needs_counting: whether to refuse an update while no timestep has been counted.
+      reads_log_probability: whether the collect policy must record the chance of each action.
+      bootstrapping: where some estimator reads an episode's final observation.
       window: the number of rows that every window must have, or None.
     """
 
@@ -54,6 +57,13 @@ class Update(tf.Module):
         self.seed = tf.Variable(_seeds.as_pair(seed), trainable=False, name="seed")
         self._estimators = distinct_estimators(stages)
         self.accepts_stale_data = any(each.accepts_stale_data for each in self._estimators)
+        self.reads_log_probability = self.accepts_stale_data or any(
+            term.objective.is_relative_to_collector for stage in stages for term in stage.terms
+        )
+        self.bootstrapping = Bootstrapping(
+            any(each.bootstrap for each in self._estimators),
+            any(each.bootstrap_at_end for each in self._estimators),
+        )
         self._lead = self._estimators[0] if self._estimators else Estimator(0.0)
         require(
             len({(e.window, e.burn_in, e.window and e.horizon) for e in self._estimators}) <= 1,
@@ -84,9 +94,12 @@ class Update(tf.Module):
             experience = goals.relabelled(
                 experience, scalarizer, _seeds.fold(self._seed_now(), -99)
             )
-        batch, reward = self._batch(experience), self._preprocessing.rewards(experience.reward)
+        given, reward = self._as_given(experience), self._preprocessing.rewards(experience.reward)
         is_uncounted = self.needs_counting and tf.equal(self._counters.timesteps, 0)
-        fault = faults.find(experience, reward, batch.steps, is_uncounted)
+        fault = faults.find(
+            experience, reward, given.steps, is_uncounted, self._preprocessing, self.bootstrapping
+        )
+        batch = self._with_final_masks(given)
         transitions = Transitions.of(experience, reward, _info(experience).get("bootstrap", ()))
 
         def run() -> Report:
@@ -136,17 +149,26 @@ class Update(tf.Module):
         outputs = Outputs(self.networks, batch, self.seed, Mode())
         if self.networks["policy"].layout.has_reals and "sample" not in info:
             info["sample"] = outputs.distribution().to_sample(batch.steps.action).reals
-        if self.accepts_stale_data and "log_probability" not in info:
+        if self.reads_log_probability and "log_probability" not in info:
             info["log_probability"] = outputs.log_prob()
         return experience._replace(policy_info=info or ())
 
     def _batch(self, experience: Any, states: bool = True) -> Batch:
+        return self._with_final_masks(self._as_given(experience, states))
+
+    def _with_final_masks(self, batch: Batch) -> Batch:
+        mask = self.networks["policy"].layout.never_empty(batch.steps.mask)
+        return batch._replace(steps=batch.steps._replace(mask=mask))
+
+    def _as_given(self, experience: Any, states: bool = True) -> Batch:
         info, layout = _info(experience), self.networks["policy"].layout
         goal = Goal(*(info.get(name, ()) for name in Goal._fields))
         steps = self._preprocessing.steps(experience.observation, experience.step_type, goal)
         state = {name: info["state"][owner] for name, owner in self.owners.items() if states}
         steps = steps._replace(action=layout.pack(experience.action))
-        return Batch(steps, state, info.get("sample", ()), info.get("log_probability", ()))
+        chance = info.get("log_probability", ())
+        anchor = () if self.accepts_stale_data else chance  # V-trace's advantages have the ratio.
+        return Batch(steps, state, info.get("sample", ()), chance, anchor)
 
     def _seed_now(self) -> tf.Tensor:
         return _seeds.fold(self.seed.read_value(), self._counters.updates.read_value())
@@ -168,7 +190,7 @@ class Update(tf.Module):
             return Outputs(self.networks, batch.during(start, stop), next(seeds), Mode())
 
         start = outputs(self.stages[0])
-        references = [stage.references(start) for stage in self.stages]
+        references = [stage.references(stage.view(start)) for stage in self.stages]
         previous: Any = start.distribution() if "kl" in self._groups else ()
         old_weights = summaries.flat_weights(self._groups, self.networks)
         skipped, losses, errors = tf.constant(0.0), [], []
@@ -176,11 +198,12 @@ class Update(tf.Module):
         for stage, frozen in zip(self.stages, references):
             blank = Estimates((), (), weights)
             estimates = stage.estimator(transitions, rows) if stage.estimator else blank
-            arguments = Arguments(trained, estimates, importance, frozen)
+            arguments = stage.arranged(Arguments(trained, estimates, importance, []))
+            arguments = arguments._replace(references=frozen)
             if measure and stage.terms:
-                before = outputs(stage) if done else start
+                before = stage.view(outputs(stage) if done else start)
                 losses.append(stage.total(stage.losses(before, arguments)))
-                errors.extend(_errors(stage, before, estimates))
+                errors.extend(_errors(stage, before, arguments.estimates, weights))
             seed = _seeds.fold(base, -2 - len(done))
             if learn:
                 steps = stage.move(self.networks, arguments, seed, self._counters.updates, mode)
@@ -201,8 +224,7 @@ class Update(tf.Module):
                 reward = transitions.reward[:, : weights.shape[1]]
                 figures |= summaries.by_objective("reward", reward, weights, after)
             for stage, arguments, steps in done:
-                after.trained = stage.moved
-                figures |= summaries.of_stage(groups, stage, after, arguments, steps)
+                figures |= summaries.of_stage(groups, stage, stage.view(after), arguments, steps)
             return figures
 
         figures = run_if(summarize, describe) if self._groups and learn else {}
@@ -223,13 +245,15 @@ def _info(experience: Any) -> dict[str, Nest]:
     return dict(experience.policy_info) if isinstance(experience.policy_info, Mapping) else {}
 
 
-def _errors(stage: Stage, outputs: Outputs, estimates: Estimates) -> list[tf.Tensor]:
+def _errors(
+    stage: Stage, outputs: Outputs, estimates: Estimates, weights: tf.Tensor
+) -> list[tf.Tensor]:
     each = (term.objective.errors(outputs.about(term.subject), estimates) for term in stage.terms)
     found = [errors for errors in each if errors is not None]
     if not found:
         return []
-    total = tf.reduce_sum(tf.add_n(found) / len(found) * estimates.weights, 1)
-    return [tf.math.divide_no_nan(total, tf.reduce_sum(estimates.weights, 1))]
+    mean = tf.reshape(tf.add_n(found) / len(found), dimensions(weights))
+    return [tf.math.divide_no_nan(tf.reduce_sum(mean * weights, 1), tf.reduce_sum(weights, 1))]
 
 
 def _state_owners(networks: Mapping[str, Any], stages: Sequence[Stage]) -> dict[str, str]:

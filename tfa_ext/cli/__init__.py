@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from tfa_ext._errors import InputError
+from tfa_ext._errors import InputError, ambiguity_of
 from tfa_ext.cli import commands, roles
 
 
@@ -22,6 +22,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (InputError, OSError) as error:
         print(f"error: {commands.without_gin_trail(error)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except MemoryError as error:
+        print(
+            f"error: Out of memory: use a smaller batch, replay or network. {error}",
+            file=sys.stderr,
+        )
+        sys.exit(1)
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from the last checkpoint.", file=sys.stderr)
         sys.exit(130)
@@ -110,6 +116,8 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _count(text: str) -> int:
+    if problem := ambiguity_of(text):
+        raise argparse.ArgumentTypeError(problem)
     try:
         number = float(text)
     except ValueError:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from tfa_ext import _limits, _paths
 from tfa_ext._errors import InputError, require
 from tfa_ext.cli import startup
 from tfa_ext.config import shipped
@@ -18,6 +19,7 @@ Command = Callable[[argparse.Namespace], None]
 def train(flags: argparse.Namespace) -> None:
     """Train an agent, or go on with the run that the folder holds."""
     config = read_config(flags)
+    _limits.require_within("--actors", flags.actors or 1, 1, _limits.MOST_PROCESSES)
     address, port = (config.value_of(f"ReverbStore.{name}") for name in ("address", "port"))
     require(not (flags.actors and address), "--actors starts its own server: drop the address.")
     starts_server = flags.actors or (config.value_of("UpdateSchedule.store") and not address)
@@ -46,6 +48,7 @@ def evaluate(flags: argparse.Namespace) -> None:
 
 def export(flags: argparse.Namespace) -> None:
     """Write a run's newest greedy policy as a SavedModel and as TFLite, and check both."""
+    _paths.require_loadable(flags.output)
     trainer = _restored(flags, {})
     from tfa_ext.train import export_policy, lite
 
@@ -98,10 +101,14 @@ def build_trainer(config: Any, root_dir: str, kind: Any = None, **options: Any) 
         return (kind or Trainer)(root_dir, **options)
     except InputError as error:
         raise InputError(config.locate(without_gin_trail(error))) from None
+    except RecursionError:
+        raise InputError("A gin binding refers to the configurable that it is given to.") from None
 
 
 def report(result: dict[str, Any], root_dir: str) -> None:
     mean, std = (_shown(result[f"eval_return_{name}"]) for name in ("mean", "std"))
+    for name, description in result.get("networks", {}).items():
+        print(f"Network {name}: {description}")
     print(
         f"Return {mean} (deviation {std}) over {result['eval_episodes']} episodes, after "
         f"{result['env_steps']:,} steps in {result['wall_seconds']:.1f} s.\n"
@@ -142,4 +149,6 @@ def _bindings(given: dict[str, Any]) -> Sequence[str]:
 def _shown(figure: Any) -> str:
     if isinstance(figure, list):
         return f"[{', '.join(map(_shown, figure))}]"
+    if figure is None:
+        return "not finite"
     return f"{figure:.0f}" if abs(figure) >= 1000 else f"{figure:.4g}"

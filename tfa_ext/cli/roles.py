@@ -2,7 +2,9 @@
 
 import argparse
 import logging
+import math
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -11,6 +13,7 @@ from typing import Any
 from tfa_ext.cli import commands, startup
 
 _SECONDS_FOR_ACTORS_TO_NOTICE = 5
+_SECONDS_FOR_THE_LAST_SAVE = 15
 
 
 def server(flags: argparse.Namespace) -> None:
@@ -20,11 +23,16 @@ def server(flags: argparse.Namespace) -> None:
 
     parts.check_folder()
     parts.memory.open(Path(flags.root_dir), parts.board.tables())
+    deadlines = [math.inf]  # A scheduler signals all roles at once, and the learner has to save.
+    signal.signal(
+        signal.SIGTERM, lambda *_: deadlines.append(time.monotonic() + _SECONDS_FOR_THE_LAST_SAVE)
+    )
     try:
-        while True:
+        while time.monotonic() < min(deadlines):
             time.sleep(0.5)
             if not flags.stay:
                 parts.board.raise_if_over(parts.memory.connection.info())
+        _exit(128 + signal.SIGTERM)
     except RunIsOver:
         time.sleep(_SECONDS_FOR_ACTORS_TO_NOTICE)
     _exit()
@@ -69,7 +77,7 @@ def _build(
     return parts
 
 
-def _exit() -> None:
+def _exit(status: int = 0) -> None:
     """A thread may still be blocked inside Reverb, and tearing it down can hang."""
     sys.stdout.flush()
-    os._exit(0)
+    os._exit(status)

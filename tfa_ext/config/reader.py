@@ -1,9 +1,13 @@
 """Applies gin files and bindings, and words their mistakes with a file and a line."""
 
+import contextlib
+import graphlib
+import importlib.util
 import inspect
 import io
 import re
 import tokenize
+import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +15,7 @@ from typing import Any, NamedTuple
 import gin
 from gin import config_parser
 
-from tfa_ext._errors import InputError, require, suggestion
+from tfa_ext._errors import InputError, ambiguity_of, require, suggestion
 from tfa_ext.config import bindings, shipped
 
 LARGEST_BYTES = 256 * 1024  # For all files together.
@@ -20,7 +24,7 @@ MOST_FILES = 256
 
 
 class Piece(NamedTuple):
-    """Text between two includes, after blank lines that keep its line numbers true."""
+    """Text between two includes, after its file's earlier imports, each on its own line number."""
 
     origin: str
     text: str
@@ -38,18 +42,35 @@ class Config:
 
     def apply(self) -> None:
         for piece in self._pieces:
+            _import_modules(piece.origin, piece.statements)
             try:
                 gin.parse_config(piece.text)
-            except (ValueError, ImportError, TypeError, NameError, SyntaxError) as error:
+            except (
+                ValueError,
+                ImportError,
+                TypeError,
+                NameError,
+                SyntaxError,
+                AttributeError,
+            ) as error:
                 raise InputError(_explain(piece, error)) from None
-        defined = {key for key, _ in self._bindings()}
-        for key, place in self._bindings():
-            for macro in re.findall(r"%([\w/.]+)", _without_strings(place[2].value)):
+        places = dict(self._bindings())
+        uses = {
+            key: re.findall(r"%([\w/.]+)", _without_strings(place[2].value))
+            for key, place in places.items()
+        }
+        for key, macros in uses.items():
+            for macro in macros:
                 require(
-                    macro in defined or _is_constant(macro),
-                    f"{_at(*place[:2])}: nothing defines %{macro}."
-                    + suggestion(macro, defined - {key}),
+                    _is_defined(macro),
+                    f"{_at(*places[key][:2])}: nothing defines %{macro}."
+                    + suggestion(macro, places.keys() - {key}),
                 )
+        try:
+            graphlib.TopologicalSorter(uses).prepare()
+        except graphlib.CycleError as error:
+            macro = error.args[1][0]
+            raise InputError(f"{_at(*places[macro][:2])}: %{macro} refers to itself.") from None
 
     def value_of(self, key: str) -> str | None:
         """The last value that is written for `Name.argument`, as text."""
@@ -86,18 +107,29 @@ class Config:
     def _split(self, origin: str, text: str, folder: Path, trail: tuple[Path, ...]) -> list[Piece]:
         lines, pieces, start = text.split("\n"), [], 0
         since: list[Any] = []
+        imports: list[Any] = []  # Under dynamic registration, names last as long as their file.
 
         def close(stop: int) -> None:
-            pieces.append(Piece(origin, "\n" * start + "\n".join(lines[start:stop]) + "\n", since))
+            earlier = {each.location.line_num - 1: each.format() for each in imports}
+            kept = [*(earlier.get(i, "") for i in range(start)), *lines[start:stop], ""]
+            pieces.append(Piece(origin, "\n".join(kept), since))
 
         for statement in _parse(origin, text):
+            if isinstance(statement, config_parser.ImportStatement):
+                imports.append(statement)
+            if isinstance(statement, config_parser.BindingStatement):
+                _require_plain_count(origin, statement, lines[statement.location.line_num - 1])
             if not isinstance(statement, config_parser.IncludeStatement):
                 since.append(statement)
                 continue
             line = statement.location.line_num
             close(line - 1)
             start, since, place = line, [], f"{_at(origin, line)}: "
-            path = _find(statement.filename, folder, place, trail[-1:])
+            try:
+                path = _find(statement.filename, folder, place, trail[-1:])
+            except InputError:  # An imported module may add a folder to gin's search path.
+                _import_modules(origin, [x for x in imports if not x.module.startswith("tfa_ext")])
+                path = _find(statement.filename, folder, place, trail[-1:])
             require(path.resolve() not in trail, f"{place}this include of '{path}' makes a loop.")
             require(
                 len(trail) < DEEPEST_INCLUDE, f"{place}includes nest over {DEEPEST_INCLUDE} deep."
@@ -108,16 +140,54 @@ class Config:
 
 
 def _find(name: str, folder: Path, place: str, including: tuple[Path, ...] = ()) -> Path:
-    """Looks beside the including file, then in the working folder, then among the shipped files."""
+    """Looks beside the including file, in the working folder, among ours, and where gin does."""
     given = Path(name).expanduser()
     is_packaged = given.parent.as_posix() in (".", "gin_configs", "tfa_ext/gin_configs")
     shipped_file = shipped.FOLDER / f"{given.name.removesuffix('.gin')}.gin"
     candidates = [folder / given, given, *([shipped_file] if is_packaged else [])]
-    found = [path for path in candidates if path.is_file()]
+    candidates += [Path(prefix, given) for prefix in gin.config._LOCATION_PREFIXES]
+    found = [path for path in candidates if path.is_file()] or _in_packages(given)
     nearby = [*shipped.names(), *(path.name for path in (folder / given).parent.glob("*.gin"))]
     require(found, f"{place}There is no gin file '{name}'.{suggestion(given.name, nearby)}")
     # A user's ppo.gin that includes 'ppo.gin' means the shipped one.
     return next((path for path in found if path.resolve() not in including), found[0])
+
+
+def _in_packages(given: Path) -> list[Path]:
+    """`a/b/c.gin` may be a file of the importable package `a.b`."""
+    with contextlib.suppress(ImportError, ValueError, AttributeError):
+        package: Any = importlib.util.find_spec(".".join(given.parent.parts))
+        paths = [Path(folder, given.name) for folder in package.submodule_search_locations or ()]
+        return [path for path in paths if path.is_file()]
+    return []
+
+
+def _import_modules(origin: str, statements: list[Any]) -> None:
+    """Gin would blame a module's own mistake on the line that imports it."""
+    for each in statements:
+        if isinstance(each, config_parser.ImportStatement) and "__gin__" not in each.module:
+            try:
+                importlib.import_module(each.module)
+            except Exception as error:
+                place = _at(origin, each.location.line_num)
+                if isinstance(error, ModuleNotFoundError) and error.name in each.module.split("."):
+                    raise InputError(f"{place}: {error}") from None
+                last = traceback.extract_tb(error.__traceback__)[-1]
+                where: Any = error if isinstance(error, SyntaxError) else last
+                inside = (
+                    "" if "<" in str(where.filename) else f" at {_at(where.filename, where.lineno)}"
+                )
+                raise InputError(
+                    f"{place}: the module {each.module} cannot be imported: "
+                    f"{type(error).__name__}{inside}: {getattr(error, 'msg', error)}"
+                ) from None
+
+
+def _require_plain_count(origin: str, binding: Any, line: str) -> None:
+    written = line.partition("=")[2].partition("#")[0].strip()
+    is_count = bindings.key_of(binding) == "STEPS" or binding.arg_name == "steps"
+    if is_count and (problem := ambiguity_of(written)):
+        raise InputError(f"{_at(origin, binding.location.line_num)}: {problem}.")
 
 
 def _parse(origin: str, text: str) -> list[Any]:
@@ -172,5 +242,6 @@ def _without_strings(value: Any) -> str:
     return "" if isinstance(value, str) else repr(value)
 
 
-def _is_constant(name: str) -> bool:
-    return bool(gin.config._CONSTANTS.matching_selectors(name))
+def _is_defined(macro: str) -> bool:
+    is_bound = (macro, "gin.macro") in gin.config._CONFIG
+    return is_bound or bool(gin.config._CONSTANTS.matching_selectors(macro))

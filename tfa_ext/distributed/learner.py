@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tfa_ext import _paths
 from tfa_ext._errors import require
 from tfa_ext.distributed.weights import WeightBoard
 from tfa_ext.replay.base import Sample
@@ -47,7 +48,8 @@ class RoleTrainer(Trainer):
         self.board.connect(connection)
 
     def check_folder(self) -> None:
-        self._folder.load()
+        if self._folder.load() is None:
+            _paths.require_loadable(self._folder.path)
 
     def learn(self, actors: int) -> dict[str, Any]:
         self._actors = actors

@@ -135,7 +135,10 @@ class SquashedGaussian(NamedTuple):
     def to_tfp(self) -> tfp.distributions.Distribution:
         stretch = [tfp.bijectors.Shift(self.center), tfp.bijectors.Scale(self.radius)]
         squash = tfp.bijectors.Chain([*stretch, tfp.bijectors.Tanh()])
-        return tfp.distributions.TransformedDistribution(self.base.to_tfp(), squash)
+        squashed = tfp.distributions.TransformedDistribution(self.base.to_tfp(), squash)
+        # The greedy action, for `GreedyPolicy`. A subclass could not be loaded without tfa_ext.
+        squashed._mode = lambda: self.to_action(self.mode())
+        return squashed
 
 
 class Beta(NamedTuple):

@@ -71,7 +71,7 @@ class ActionLayout:
             if not spec.dtype.is_floating:
                 leaf = tf.cast(leaf + _lowest(spec) if _lowest(spec).any() else leaf, spec.dtype)
             elif hasattr(spec, "minimum"):
-                leaf = tf.clip_by_value(tf.cast(leaf, spec.dtype), spec.minimum, spec.maximum)
+                leaf = _within_bounds(leaf, spec)
             leaves.append(tf.cast(leaf, spec.dtype))
         return tf.nest.pack_sequence_as(self.spec, leaves)
 
@@ -110,6 +110,12 @@ class ActionLayout:
             parts.append(leaf)
         return _concat(parts, -2)
 
+    def never_empty(self, mask: Any) -> Any:
+        """Lets a component that allows nothing, as a final observation's may, allow everything."""
+        if not tf.is_tensor(mask):
+            return mask
+        return mask | (~tf.reduce_any(mask, -1, keepdims=True) & self.in_range)
+
     def require_discrete(self, who: str, instead: str) -> None:
         require(
             not self.has_reals, f"{who} needs discrete actions, but some are floats: {instead}."
@@ -128,6 +134,17 @@ def _paths(nest: Nest, prefix: str = "") -> Nest:
         return prefix.rstrip("/")
     keys = sorted(nest) if hasattr(nest, "keys") else range(len(nest))
     return [_paths(nest[key], f"{prefix}{key}/") for key in keys]
+
+
+def _within_bounds(reals: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
+    """Clips in float32, as TFLite can, to the widest such bounds that lie within the spec's."""
+    with np.errstate(over="ignore"):
+        low, high = (np.asarray(bound, np.float32) for bound in (spec.minimum, spec.maximum))
+    low = np.where(low < spec.minimum, np.nextafter(low, np.float32(np.inf)), low)
+    high = np.where(high > spec.maximum, np.nextafter(high, np.float32(-np.inf)), high)
+    if np.all(low <= high):
+        return tf.clip_by_value(reals, low, high)
+    return tf.clip_by_value(tf.cast(reals, spec.dtype), spec.minimum, spec.maximum)
 
 
 def _lowest(spec: tf.TensorSpec) -> np.ndarray:

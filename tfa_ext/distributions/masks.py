@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfa_ext._errors import InputError, require
 from tfa_ext._names import MASK_KEY
-from tfa_ext._tensors import Nest, check
+from tfa_ext._tensors import Nest, check, dimensions
 
 Splitter = Callable[[Nest], tuple[Nest, Nest]]
 
@@ -49,7 +49,8 @@ def leaf_masks(action_spec: Nest, mask: Nest, outer_rank: int) -> list[tf.Tensor
 
     `mask` has the structure of the actions; a missing key, None or () leaves a part unmasked.
     A leaf has shape [*outer, *spec.shape, n], where n is the widest component's range and column 0
-    the lowest action, or [*outer, total] with the components' columns one after another.
+    the lowest action, or [*outer, total] with the components' columns one after another. It may
+    also be a tuple with an array for each component.
     Any nonzero entry allows its action.
     """
     if mask is None or (isinstance(mask, tuple | list) and not mask):
@@ -67,8 +68,26 @@ def leaf_masks(action_spec: Nest, mask: Nest, outer_rank: int) -> list[tf.Tensor
         )
         pairs = list(zip(action_spec, mask))
     else:
-        return [_leaf_mask(action_spec, tf.convert_to_tensor(mask), outer_rank)]
+        return [_leaf_mask(action_spec, _as_one(action_spec, mask, outer_rank), outer_rank)]
     return [leaf for spec, part in pairs for leaf in leaf_masks(spec, part, outer_rank)]
+
+
+def _as_one(spec: tf.TensorSpec, mask: Any, outer_rank: int) -> tf.Tensor:
+    """Lays the arrays of a tuple end to end. Stacking them would take them for batch rows."""
+    require(not isinstance(mask, Mapping), "The mask is a dict, but the action is one array.")
+    if not tf.nest.is_nested(mask) or not all(hasattr(part, "shape") for part in mask):
+        return tf.convert_to_tensor(mask)
+    parts = [tf.cast(tf.convert_to_tensor(part), tf.bool) for part in mask]
+    sizes = [part.shape[outer_rank:].num_elements() for part in parts]
+    counts = choice_counts(spec).ravel().tolist()
+    is_padded = sizes == [max(counts)] * len(counts)
+    require(
+        len(sizes) != len(counts) or sizes == counts or is_padded,
+        f"The mask has rows of {sizes} entries; the action needs {counts}.",
+    )
+    outer = dimensions(parts[0])[:outer_rank]
+    whole = tf.concat([tf.reshape(part, [*outer, n]) for part, n in zip(parts, sizes)], -1)
+    return tf.reshape(whole, [*outer, *spec.shape, max(counts)]) if is_padded else whole
 
 
 def _leaf_mask(spec: tf.TensorSpec, mask: tf.Tensor, outer_rank: int) -> tf.Tensor:

@@ -1,37 +1,150 @@
 """Whatever a user calls an environment, as a batched `PyEnvironment`."""
 
+import pickle
 from typing import Any
 
 import gymnasium
+import numpy as np
 import tensorflow as tf
-from tf_agents.environments import batched_py_environment, py_environment, tf_environment
+from tf_agents.bandits.environments import bandit_py_environment, bandit_tf_environment
+from tf_agents.environments import py_environment, tf_environment, wrappers
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
+from tf_agents.utils.nest_utils import flatten_up_to
 
-from tfa_ext._errors import require
+from tfa_ext._errors import InputError, require
+from tfa_ext._gym.fields import Field
+from tfa_ext._gym.reading import OLD_GYM
 from tfa_ext._gym.vector import is_vector
+from tfa_ext._names import FIRST, LAST
 from tfa_ext._tensors import Nest
-from tfa_ext.environments.loader import load
+from tfa_ext.environments import states
+from tfa_ext.environments.loader import GymnasiumEnvironment, load
+
+_MARK, _UNKNOWN = b"tfa_ext:", object()
+_BANDITS = (bandit_py_environment.BanditPyEnvironment, bandit_tf_environment.BanditTFEnvironment)
 
 
 def as_batched(environment: Any, seed: int) -> py_environment.PyEnvironment:
     environment = getattr(environment, "pyenv", environment)  # The inside of a TFPyEnvironment.
     if isinstance(environment, tf_environment.TFEnvironment):
-        return SteppedTFEnvironment(environment)
-    if is_vector(environment) or isinstance(environment, gymnasium.Env):
-        source = environment if is_vector(environment) else lambda: environment
-        return load(source, batch_size=1, seed=seed, wrappers=(), env_kwargs=None, workers=0)
+        return CheckedEnvironment(SteppedTFEnvironment(environment))
+    if isinstance(environment, py_environment.PyEnvironment):
+        is_checked = type(environment) in (GymnasiumEnvironment, CheckedEnvironment)
+        return environment if is_checked else CheckedEnvironment(environment)
     require(
-        isinstance(environment, py_environment.PyEnvironment),
-        f"Expected a PyEnvironment, TFEnvironment or Gymnasium environment, not {environment!r}.",
+        is_vector(environment) or isinstance(environment, gymnasium.Env),
+        f"Expected a PyEnvironment, TFEnvironment or Gymnasium environment, not {environment!r}."
+        + f" {OLD_GYM}" * hasattr(environment, "step"),
     )
-    return environment if environment.batched else _BatchOfOne([environment], multithreading=False)
+    source = environment if is_vector(environment) else lambda: environment
+    return load(source, batch_size=1, seed=seed, wrappers=(), env_kwargs=None, workers=0)
 
 
-class _BatchOfOne(batched_py_environment.BatchedPyEnvironment):
-    def _step(self, actions: Nest) -> TimeStep:
-        # Not every PyEnvironment resets itself when stepped after its last step.
-        return self._reset() if self.current_time_step().is_last()[0] else super()._step(actions)
+class CheckedEnvironment(wrappers.PyEnvironmentBaseWrapper):
+    """A batch whose values fit their specs, and in which FIRST follows LAST and nothing else.
+
+    A bandit ends an episode at every step, and shows the next context with it.
+    """
+
+    def __init__(self, environment: py_environment.PyEnvironment) -> None:
+        super().__init__(environment)
+        self._spec = environment.time_step_spec()
+        self._size = environment.batch_size if environment.batched else 1
+        self._fields = [
+            _field(spec, name)
+            for name, specs in self._spec._asdict().items()
+            for spec in tf.nest.flatten(specs)
+        ]
+        self._is_bandit = isinstance(_innermost(environment), _BANDITS)
+        self._needs_reset = not environment.batched  # Not every environment restarts by itself.
+
+    @property
+    def batched(self) -> bool:
+        return True
+
+    @property
+    def batch_size(self) -> int:
+        return self._size
+
+    def time_step_spec(self) -> TimeStep:
+        return self._spec
+
+    def reward_spec(self) -> Nest:
+        return self._spec.reward
+
+    def get_state(self) -> bytes:
+        state = self._current_time_step, self._needs_reset, states.state_of(self._env)
+        try:
+            return _MARK + pickle.dumps(state)
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            raise NotImplementedError(f"The environment's state is no data: {error}") from None
+
+    def set_state(self, state: Any) -> None:
+        """Takes what `get_state` gave, or the wrapped environment's own state."""
+        if isinstance(state, bytes) and state.startswith(_MARK):
+            now, self._needs_reset, inner = pickle.loads(state.removeprefix(_MARK))
+            states.restore(self._env, inner)
+            self._current_time_step = now
+        else:
+            self._env.set_state(state)
+            self._current_time_step = _UNKNOWN
+
+    def _reset(self) -> TimeStep:
+        now = self._read(self._env.reset())
+        require(
+            not np.count_nonzero(now.step_type == LAST),
+            "The environment's reset gave a LAST step, so it has no transition to learn from.",
+        )
+        return now
+
+    def _step(self, action: Nest) -> TimeStep:
+        before: Any = self._current_time_step
+        if before is _UNKNOWN:
+            return self._read(self._env.step(action))
+        was_last = before.step_type == LAST
+        have_all_ended = np.count_nonzero(was_last) == self._size
+        if have_all_ended and self._is_bandit:
+            reward = tf.nest.map_structure(np.zeros_like, before.reward)
+            step_type, discount = np.zeros_like(before.step_type), np.ones_like(before.discount)
+            return TimeStep(step_type, reward, discount, before.observation)
+        if have_all_ended and self._needs_reset:
+            return self._reset()
+        if not self._env.batched:
+            action = tf.nest.map_structure(lambda x: np.squeeze(x, 0), action)
+        now = self._read(self._env.step(action))
+        if not np.count_nonzero(was_last != (now.step_type == FIRST)):
+            return now
+        require(
+            have_all_ended,
+            "An environment's FIRST step must follow LAST and nothing else: end each episode "
+            "with a LAST step, and start the next when stepped again, as handle_auto_reset does.",
+        )
+        self._needs_reset = True
+        return self._reset()
+
+    def _read(self, given: Any) -> TimeStep:
+        try:
+            leaves = flatten_up_to(self._spec, given, check_types=False)
+        except (ValueError, TypeError, KeyError):
+            shapes = tf.nest.map_structure(lambda spec: spec.shape, self._spec)
+            raise InputError(f"The environment's steps lack the structure {shapes}.") from None
+        arrays = [field.read(leaf, self._size) for field, leaf in zip(self._fields, leaves)]
+        return tf.nest.pack_sequence_as(self._spec, arrays)
+
+
+def _field(spec: Any, name: str) -> Field:
+    if name == "step_type":
+        return Field(name, (), np.int32, (FIRST, LAST))
+    if hasattr(spec, "minimum"):
+        return Field.bounded(name, spec.shape, spec.dtype, spec.minimum, spec.maximum)
+    return Field(name, spec.shape, spec.dtype)
+
+
+def _innermost(environment: Any) -> Any:
+    while isinstance(environment, wrappers.PyEnvironmentBaseWrapper):
+        environment = environment.wrapped_env()
+    return environment.inner if isinstance(environment, SteppedTFEnvironment) else environment
 
 
 class SteppedTFEnvironment(py_environment.PyEnvironment):

@@ -8,6 +8,7 @@ from tf_agents.trajectories import time_step as ts
 
 from tfa_ext import _seeds
 from tfa_ext._errors import require
+from tfa_ext._limits import MOST_ROWS, require_within
 from tfa_ext._names import FIRST, LAST, MID
 from tfa_ext._tensors import Nest, where_rows
 
@@ -38,7 +39,8 @@ class CompiledEnvironment(tf_environment.TFEnvironment):
         time_limit: int | None = None,
         seed: int | None = None,
     ) -> None:
-        require(batch_size >= 1, f"batch_size must be at least 1, not {batch_size}.")
+        require_within("batch_size", batch_size, 1, MOST_ROWS)
+        require((time_limit or 0) >= 0, f"time_limit cannot be {time_limit}.")
         super().__init__(ts.time_step_spec(observation_spec), action_spec, batch_size)
         self._time_limit = time_limit or tf.int32.max
         first = self._fresh(_seeds.as_pair(_seeds.resolve(seed)))

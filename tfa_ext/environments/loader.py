@@ -14,12 +14,15 @@ from tf_agents.environments import py_environment
 from tf_agents.specs import array_spec
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext import _seeds
+from tfa_ext import _editions, _seeds
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import InputError, require, suggestion
-from tfa_ext._gym.tasks import Outcome, Tasks, make_task
+from tfa_ext._gym.fields import bounds_of
+from tfa_ext._gym.reading import Outcome
+from tfa_ext._gym.tasks import Tasks, make_task
 from tfa_ext._gym.vector import VectorTasks, is_vector
 from tfa_ext._gym.workers import WorkerTasks
+from tfa_ext._limits import MOST_COPIES, MOST_PROCESSES, require_within
 from tfa_ext._names import MASK_KEY
 from tfa_ext._tensors import Nest
 
@@ -38,6 +41,7 @@ def load(
     A true end has discount 0 and a time limit discount 1; both keep the final observation. If the
     task gives `info['action_mask']` or has an `action_masks()` method, observations become
     `{'observation': ..., 'action_mask': ...}`. A Dict observation with that entry is left as it is.
+    A value that storing or encoding would change or lose is refused.
     A task with a `reward_space` pays a vector or a dict. MO-Gymnasium's tasks load by their ids.
 
     Args:
@@ -48,8 +52,9 @@ def load(
       workers: how many processes share the batch. They pay off when a step takes over 0.1 ms.
     """
     require(name is not None, "No environment is named: give --env, or bind load_environment.name.")
-    require(batch_size >= 1, f"batch_size must be at least 1, not {batch_size}.")
+    require_within("load_environment.batch_size", batch_size, 1, MOST_COPIES)
     require(workers >= 0, f"workers cannot be {workers}.")
+    require_within("load_environment.workers", min(workers, batch_size), 0, MOST_PROCESSES)
     seed = _seeds.resolve(seed)
     if is_vector(name):
         vector = VectorTasks(name, seed)
@@ -66,7 +71,9 @@ def load(
     make = functools.partial(make_task, source, dict(env_kwargs or {}), tuple(wrappers))
     seeds = [_seeds.derive(seed, f"environment {i}") for i in range(batch_size)]
     workers = min(workers, batch_size)
-    tasks = WorkerTasks(make, seeds, workers) if workers else Tasks(make, seeds)
+    tasks = (
+        WorkerTasks(make, seeds, workers) if workers else Tasks(make, seeds, _editions.present())
+    )
     return GymnasiumEnvironment(tasks, batch_size)
 
 
@@ -153,8 +160,8 @@ def _registered(name: str) -> gymnasium.envs.registration.EnvSpec:
         "For your own, write module:Id.",
     )
     spec = max(versions, key=lambda spec: spec.version or 0)
-    is_vector_reward = str(spec.entry_point).startswith("mo_gymnasium")
-    return dataclasses.replace(spec, disable_env_checker=True) if is_vector_reward else spec
+    # Gymnasium's checker sees only the first step, and refuses vector rewards. Ours sees them all.
+    return dataclasses.replace(spec, disable_env_checker=True)
 
 
 def _versions(task: str) -> list[gymnasium.envs.registration.EnvSpec]:
@@ -162,21 +169,11 @@ def _versions(task: str) -> list[gymnasium.envs.registration.EnvSpec]:
 
 
 def _spec(space: Any) -> Nest:
-    bounded = functools.partial(array_spec.BoundedArraySpec, space.shape, space.dtype)
     if isinstance(space, spaces.Dict):
         return {key: _spec(part) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(map(_spec, space))
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        return bounded(space.start, np.add(space.start, counts) - 1)
-    if isinstance(space, spaces.MultiBinary):
-        return bounded(0, 1)
-    require(
-        isinstance(space, spaces.Box),
-        f"The space {space} has no fixed shape: wrap the task to give Box, Discrete, "
-        "MultiDiscrete, MultiBinary, or a Dict or Tuple of them.",
-    )
+    bounds = bounds_of(space)
     if space.dtype == bool:
         return array_spec.ArraySpec(space.shape, bool)
-    return bounded(space.low, space.high)
+    return array_spec.BoundedArraySpec(space.shape, space.dtype, *bounds)

@@ -84,6 +84,7 @@ class GreedyBootstrap(RecordedBootstrap):
         noise_clip: float = 0.5,
     ) -> None:
         super().__init__(critics)
+        schedules.require_not_negative(noise_clip, "GreedyBootstrap.noise_clip")
         self._chooser, self._noise, self._noise_clip = chooser, noise, noise_clip
         self.reads = {chooser: "distribution", **self.reads}
 

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from tf_agents.trajectories.time_step import StepType
 
-from tfa_ext import returns, schedules
+from tfa_ext import _transitions, returns, schedules
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
+from tfa_ext._names import LAST
 from tfa_ext._tensors import weighted_mean
 from tfa_ext.estimators.bootstraps import Bootstrap
 from tfa_ext.networks.outputs import Outputs
@@ -28,14 +28,16 @@ class Transitions(NamedTuple):
 
     reward: tf.Tensor  # [B, T, K]
     discount: tf.Tensor  # [B, T], the environment's own: 0 at a true end
-    is_valid: tf.Tensor  # [B, T]: false on the boundary row between two episodes
-    is_end: tf.Tensor  # [B, T]: the next row holds the episode's final observation
+    is_valid: tf.Tensor  # [B, T]: false on a boundary row, and on an abandoned one
+    is_end: tf.Tensor  # [B, T]: the episode's last step
     stored_values: Any = ()  # [B, T + 1, H], for an early bootstrap
 
     @classmethod
     def of(cls, experience: Any, reward: tf.Tensor, stored_values: Any = ()) -> "Transitions":
-        is_valid = tf.not_equal(experience.step_type[:, :-1], StepType.LAST)
-        is_end = tf.equal(experience.next_step_type[:, :-1], StepType.LAST)
+        types, next_types = experience.step_type, experience.next_step_type[:, :-1]
+        is_valid = _transitions.is_transition(types[:, :-1], next_types, types[:, 1:])
+        goes_on = tf.concat([is_valid[:, 1:], types[:, -1:] != LAST], 1)
+        is_end = (next_types == LAST) | (is_valid & ~goes_on)
         reward = reward if reward.shape.rank == 3 else reward[..., tf.newaxis]
         discount = tf.cast(experience.discount[:, :-1], tf.float32)
         return cls(reward[:, :-1], discount, is_valid, is_end, stored_values)
@@ -55,7 +57,8 @@ class Estimator(tf.Module):
     """G_t = r_t + d_t ((1 - lambda) b(s_{t+1}) + lambda G_{t+1}), over at most `horizon` rewards.
 
     d_t is `discount` times the environment's own. No return crosses into the next episode: a time
-    limit bootstraps from the final observation, and a true end does not bootstrap.
+    limit bootstraps from the final observation, and a true end does not bootstrap. A final
+    observation whose mask allows nothing is valued as if it allowed every action.
 
     Args:
       discount: gamma; for vector rewards, one for all objectives or one for each.
@@ -110,7 +113,7 @@ class Estimator(tf.Module):
         require(burn_in >= 0, f"burn_in cannot be {burn_in}.")
         self._discount: Any = discount
         self._lambda, self._gae_lambda = lambda_, gae_lambda
-        self._normalize, self._bootstrap_at_end = normalize_advantages, bootstrap_at_end
+        self._normalize, self.bootstrap_at_end = normalize_advantages, bootstrap_at_end
         self.horizon, self.bootstrap, self.advantage = horizon, bootstrap, advantage
         self.early, self.burn_in = early, burn_in
         self.window = burn_in + trained_steps + horizon if trained_steps and horizon else None
@@ -174,7 +177,7 @@ class Estimator(tf.Module):
         next_value, baseline = self._values(transitions, rows)
         valid = tf.cast(transitions.is_valid, tf.float32)
         own = transitions.discount
-        own = tf.where(transitions.is_end & (own == 0), 1.0, own) if self._bootstrap_at_end else own
+        own = tf.where(transitions.is_end & (own == 0), 1.0, own) if self.bootstrap_at_end else own
         discount = self._gamma() * (own * valid)[..., tf.newaxis]
         onward = tf.where(transitions.is_end[..., tf.newaxis], 0.0, discount)
         # An episode's last reward takes the bootstrap into itself, and nothing follows it.
@@ -223,11 +226,12 @@ class Estimator(tf.Module):
 
     def _returns(self, reward: tf.Tensor, discount: tf.Tensor, next_value: tf.Tensor) -> tf.Tensor:
         if self.horizon == 1:
-            return reward + discount * next_value
+            return reward + tf.math.multiply_no_nan(next_value, discount)
         # A lambda return is a plain one that cashes in 1 - lambda of the bootstrap at each step.
         if self._lambda != 1:
             trace = schedules.value(self._lambda)
-            reward, discount = reward + discount * (1 - trace) * next_value, discount * trace
+            reward += tf.math.multiply_no_nan(next_value, discount * (1 - trace))
+            discount *= trace
         last = next_value[:, -1]
         if self.horizon is None:
             return returns.discounted_return(reward, discount, last, axis=1)

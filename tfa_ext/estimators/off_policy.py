@@ -37,6 +37,9 @@ class VTrace(Estimator):
             "scale_rewards": scale_rewards,
         }
         super().__init__(discount, None, ValueBootstrap(), lambda_, True, **options)
+        require(
+            min(clip_rho, clip_pg_rho) > 0, "VTrace's clip_rho and clip_pg_rho must be positive."
+        )
         self._clips = clip_rho, clip_pg_rho
 
     def _targets(

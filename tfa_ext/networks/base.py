@@ -11,8 +11,8 @@ from tfa_ext import _seeds
 from tfa_ext._errors import require
 from tfa_ext._tensors import Nest, dimensions, reshape_outer, unwrapped
 from tfa_ext.distributions import ActionLayout, Packed
-from tfa_ext.networks import dropout, encoding
-from tfa_ext.networks.external import ExternalTrunk
+from tfa_ext.networks import dropout, encoding, keras_models
+from tfa_ext.networks.external import ExternalTrunk, Parts
 from tfa_ext.networks.steps import Mode, Steps
 from tfa_ext.networks.trunks import BaseTrunk, Trunk, initializer, merge_outer
 from tfa_ext.scalarizers import Goal, Scalarizer
@@ -39,10 +39,12 @@ class Network(tf.Module):
     Attributes:
       gives: which of "distribution", "value" and "action_value" objectives may ask of it.
       takes_action: whether the trunk also reads an action.
+      has_losses: whether its Keras layers have regularizers, or add losses.
     """
 
     gives: frozenset[str] = frozenset()
     takes_action = False
+    has_losses = False
 
     def __init__(self, trunk: Any = None) -> None:
         super().__init__()
@@ -66,6 +68,14 @@ class Network(tf.Module):
         self.dropout_layers = dropout.find_layers(self.trunk)
         self._build_head()
         self(*self.example(observation_spec))
+        self.trunk.finish()
+        if isinstance(self.trunk, ExternalTrunk):  # Only traced, so that no moving mean moves.
+            mode = Mode(training=True, losses={})
+            call = tf.function(
+                lambda: self(*self.example(observation_spec), mode)[1], autograph=False
+            )
+            call.get_concrete_function()
+            self.has_losses = bool(mode.losses)
         self.is_built = True
 
     def example(self, observation_spec: Nest) -> tuple[Steps, Nest]:
@@ -97,6 +107,7 @@ class Network(tf.Module):
             action = steps.action
         with dropout.driven(self.dropout_layers, noise, rate):
             features, after = self.trunk(steps, state, mode, action)
+        features = self._joined(features) if isinstance(features, Parts) else features
         prediction = self._head(features, *merge_outer((steps.mask, steps.goal), steps))
         if steps.is_first.shape.rank == 2:
             prediction = reshape_outer(prediction, 1, dimensions(steps.is_first))
@@ -117,6 +128,22 @@ class Network(tf.Module):
         """Every variable, trainable or not, in an order that copies share."""
         counters = {id(part.counter) for part in self.submodules if isinstance(part, Schedule)}
         return [variable for variable in self.variables if id(variable) not in counters]
+
+    @property
+    def trainable_variables(self) -> tuple[tf.Variable, ...]:
+        return keras_models.without_frozen(super().trainable_variables, self)
+
+    def describe(self) -> str:
+        total, trained = (
+            sum(weight.shape.num_elements() for weight in weights)
+            for weights in (self.weights, self.trainable_variables)
+        )
+        share = "" if trained == total else f", of which {trained:,} are trained"
+        return f"{self.trunk.describe()}; {total:,} weights{share}"
+
+    def _joined(self, parts: Parts) -> tf.Tensor:
+        """The features of a model that has several outputs."""
+        return parts.joined()
 
     def _build_head(self) -> None:
         raise NotImplementedError

@@ -40,7 +40,8 @@ def driven(
         if noise is None:
             return inputs
         share = schedules.value(layers[index].rate if rate is None else rate)
-        return tf.where(noise(index, inputs) >= share, inputs * (1 / (1 - share)), 0.0)
+        scaled = inputs * tf.cast(1 / (1 - share), inputs.dtype)
+        return tf.where(noise(index, inputs) >= share, scaled, tf.zeros([], inputs.dtype))
 
     for index, layer in enumerate(layers):
         vars(layer)["call"] = functools.partial(call, index)

@@ -1,34 +1,36 @@
 """How each kind of observation and action enters a network."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import tensorflow as tf
 
+from tfa_ext import _categories, _editions
 from tfa_ext._errors import require
 from tfa_ext._tensors import dimensions
 from tfa_ext.distributions import ActionLayout, Packed
 
-_WIDEST_ONE_HOT_SCALAR = 2**16
-_WIDEST_ONE_HOT_VECTOR = 2**11
+_FEWEST_SUSPECT_VALUES, _MOST_SUSPECT_VALUES = 257, 2**30
 
 
 def is_image(spec: tf.TensorSpec) -> bool:
-    """Rank 3 with two sides of at least 3, or rank-2 uint8 with sides of at least 16."""
-    sizes = sorted(spec.shape)
-    if len(sizes) == 2:
-        return spec.dtype == tf.uint8 and sizes[0] >= 16
-    return len(sizes) == 3 and sizes[1] >= 3 and spec.shape[1] >= 3
+    return _categories.is_image(tuple(spec.shape), spec.dtype.as_numpy_dtype)
 
 
 def category_count(spec: tf.TensorSpec) -> int | None:
     """The one-hot width of each entry, or None if the entries are magnitudes."""
-    if not spec.dtype.is_integer or not hasattr(spec, "maximum") or is_image(spec):
+    if not hasattr(spec, "maximum"):
         return None
-    count = int((spec.maximum.astype(np.float64) - spec.minimum).max()) + 1
-    entries = spec.shape.num_elements()
-    if entries == 1:
-        return count if count <= _WIDEST_ONE_HOT_SCALAR else None
-    is_category = count > 2 and spec.dtype != tf.uint8
-    return count if is_category and count * entries <= _WIDEST_ONE_HOT_VECTOR else None
+    dtype = spec.dtype.as_numpy_dtype
+    return _categories.category_count(tuple(spec.shape), dtype, spec.minimum, spec.maximum)
+
+
+def is_too_wide_for_one_hot(spec: tf.TensorSpec) -> bool:
+    """Whether these look like categories, as of a large `Discrete`, but enter as magnitudes."""
+    if not (spec.dtype.is_integer and hasattr(spec, "maximum") and spec.shape.rank <= 1):
+        return False
+    count = _categories.value_count(spec.minimum, spec.maximum)
+    return not category_count(spec) and _FEWEST_SUSPECT_VALUES <= count <= _MOST_SUSPECT_VALUES
 
 
 def is_magnitude(spec: tf.TensorSpec) -> bool:
@@ -56,12 +58,31 @@ def as_vector(leaf: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
     return flatten(leaf if count else as_numbers(leaf, spec))
 
 
-def as_image(leaf: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
-    """To float32 [N, height, width, channels]. A first side that is the shortest is channels."""
+def image_axes(spec: tf.TensorSpec) -> tuple[int, int] | None:
+    """The axes of an image's height and width, or None if this is no image.
+
+    All other axes, of colours and of stacked frames, are channels. Colours come first if their side
+    is the shortest, and else last.
+    """
+    shape = spec.shape.as_list()
+    if len(shape) == 2:
+        return (0, 1) if is_image(spec) else None
+    is_stack = len(shape) > 3 and _editions.present() > 1
+    if not (len(shape) == 3 or is_stack) or not _categories.is_image(shape[-3:], None):
+        return None
+    first = len(shape) - (2 if shape[-3] < min(shape[-2:]) else 3)
+    return first, first + 1
+
+
+def as_image(leaf: tf.Tensor, spec: tf.TensorSpec, axes: Sequence[int]) -> tf.Tensor:
+    """To float32 [N, height, width, channels], given the `image_axes`."""
+    order = [*axes, *(i for i in range(spec.shape.rank) if i not in axes)]
     image = as_numbers(leaf, spec)
-    if spec.shape.rank == 2:
-        return image[..., tf.newaxis]
-    return tf.transpose(image, [0, 2, 3, 1]) if spec.shape[0] < min(spec.shape[1:]) else image
+    if order != sorted(order):
+        image = tf.transpose(image, [0, *(i + 1 for i in order)])
+    if spec.shape.rank == 3:
+        return image
+    return tf.reshape(image, [-1, *image.shape[1:3], image.shape[3:].num_elements()])
 
 
 def flatten(tensor: tf.Tensor) -> tf.Tensor:

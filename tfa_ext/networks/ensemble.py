@@ -7,6 +7,7 @@ import tensorflow as tf
 from tfa_ext import _seeds
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
+from tfa_ext._limits import require_layer
 from tfa_ext._tensors import Nest
 from tfa_ext.distributions import ActionLayout, Packed
 from tfa_ext.networks import encoding
@@ -27,6 +28,7 @@ class EnsembleQNetwork(QTableNetwork):
         self, members: int = 10, hidden: Sequence[int] = (64, 64), prior_scale: float = 3.0
     ) -> None:
         require(members >= 2, f"An ensemble needs at least 2 members, not {members}.")
+        require(all(size > 0 for size in hidden), f"hidden sizes must be positive: {hidden}.")
         super().__init__(_Members(members, hidden, prior_scale), False, trunk_gives_q=True)
         self.members = members
 
@@ -44,6 +46,9 @@ class _Members(BaseTrunk):
 
     def copy(self) -> "_Members":
         return _Members(self._members, tuple(self._hidden), self._prior_scale)
+
+    def describe(self) -> str:
+        return f"{self._members} members, each dense {list(self._hidden)} beside a fixed prior"
 
     def build(self, observation_spec: Nest, layout: ActionLayout, seed: int) -> None:
         self._specs = tf.nest.flatten(observation_spec)
@@ -70,6 +75,7 @@ class _Stack(tf.Module):
         for i, (inputs, outputs) in enumerate(zip(sizes, sizes[1:])):
             # All members read the same input, so their first layers are one wide matrix.
             shape = [members, inputs, outputs] if i else [inputs, members * outputs]
+            require_layer((members, inputs, outputs))
             draw = _seeds.normal(shape, _seeds.fold(_seeds.as_pair(seed), i))
             self._kernels.append(tf.Variable(draw / inputs**0.5, trainable, name="kernel"))
             self._biases.append(

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfa_ext import _seeds
 from tfa_ext._errors import require, suggestion
+from tfa_ext._names import UNRECORDED
 from tfa_ext._tensors import Nest, dimensions
 from tfa_ext.distributions import ActionDistribution, Packed
 from tfa_ext.distributions.families import pick
@@ -33,6 +34,7 @@ class Batch(NamedTuple):
     state: Mapping[str, Nest]  # By network name, before each step.
     sample: Any = ()  # The real action before squashing or clipping, if it was recorded.
     log_probability: Any = ()  # Under the policy that acted, if it was recorded.
+    ratio_anchor: Any = ()  # The same, unless the estimator has corrected for it already.
 
     def during(self, start: int | None, stop: int | None) -> "Batch":
         return tf.nest.map_structure(lambda x: x[:, start:stop], self)
@@ -61,10 +63,19 @@ class Outputs:
         self._networks, self.batch, self.seed, self._mode = networks, batch, seed, mode
         self.subject, self.trained = "policy", trained
         self._predictions: dict[int, Prediction] = {}
+        self._model_losses: dict[int, dict[int, tf.Tensor]] = {}
 
     def about(self, subject: str) -> "Outputs":
         other = copy.copy(self)
         other.subject = subject
+        return other
+
+    def for_stage(self, trained: Sequence[str], batch: Batch | None = None) -> "Outputs":
+        """The same, as a stage that moves `trained` sees it, on `batch` if one is given."""
+        if batch is not None:
+            return Outputs(self._networks, batch, self.seed, self._mode, trained)
+        other = copy.copy(self)
+        other.trained = trained
         return other
 
     def network(self, name: str | None = None) -> Any:
@@ -79,6 +90,13 @@ class Outputs:
         if tf.is_tensor(self.batch.sample):
             return distribution.log_prob(action._replace(reals=self.batch.sample))
         return distribution.log_prob(distribution.to_sample(action))
+
+    def log_prob_when_collected(self) -> tf.Tensor:
+        """[B, T]: `log_prob` as the collect policy recorded it; the present one if it did not."""
+        recorded = self.batch.ratio_anchor
+        if not tf.is_tensor(recorded) or self.network() is not self.network("policy"):
+            return self.log_prob()
+        return tf.where(recorded < UNRECORDED / 2, recorded, self.log_prob())
 
     def value(self, name: str | None = None) -> tf.Tensor:
         """V(s); for a Q table, the largest allowed Q."""
@@ -123,6 +141,15 @@ class Outputs:
     def temperature(self, name: str) -> tf.Tensor:
         return tf.exp(self.network(name).log_value)
 
+    def model_losses(self) -> Any:
+        """The sum of the losses that the trained networks' Keras layers add, each layer's once."""
+        by_layer: dict[int, tf.Tensor] = {}
+        for name in self.trained:
+            if getattr(self.network(name), "has_losses", False):
+                self._predict(name)
+                by_layer |= self._model_losses[id(self.network(name))]
+        return sum(by_layer.values())
+
     def _predict(self, name: str | None, action: Packed | None = None) -> Prediction:
         name, network = name or self.subject, self.network(name)
         if action is None and id(network) in self._predictions:
@@ -131,9 +158,15 @@ class Outputs:
         if self._mode.training and network.dropout_layers:
             noise = dropout.fresh_noise(_seeds.fold(self.seed, zlib.crc32(name.encode()) >> 2))
         state = tf.nest.map_structure(lambda x: x[:, 0], self.batch.state.get(name, ()))
-        prediction, _ = network(self.batch.steps, state, self._mode, action, noise)
+        # Batch normalisation learns only in its own network's stage.
+        is_trained = any(network is self._networks[other] for other in self.trained)
+        mode = self._mode._replace(training=self._mode.training and is_trained, losses={})
+        prediction, _ = network(self.batch.steps, state, mode, action, noise)
         if action is None:
-            self._predictions[id(network)] = prediction
+            self._predictions[id(network)], self._model_losses[id(network)] = (
+                prediction,
+                mode.losses,
+            )
         return prediction
 
 

@@ -73,7 +73,7 @@ class Preprocessing(tf.Module):
     ) -> None:
         super().__init__()
         self._observation, self._reward, self._normalize = observation, reward, normalize
-        self.is_built = False
+        self.maps_observations, self.is_built = observation is not None, False
 
     def build(
         self,
@@ -85,7 +85,7 @@ class Preprocessing(tf.Module):
         """Works out `output_spec`, the spec of what networks get."""
         observation_spec, self.scalarizer = time_step_spec.observation, scalarizer
         require(not self.is_built, "This Preprocessing is in use: give each agent its own.")
-        self.splitter, self._layout = find_splitter(observation_spec, splitter), layout
+        self.splitter, self.layout = find_splitter(observation_spec, splitter), layout
         example = tensor_spec.zero_spec_nest(observation_spec, outer_dims=[2])
         # Whatever passes through untouched keeps its bounds, and so can be one-hot encoded.
         kept = dict(zip(map(id, tf.nest.flatten(example)), tf.nest.flatten(observation_spec)))
@@ -94,6 +94,7 @@ class Preprocessing(tf.Module):
             kept.get(id(leaf)) or tf.TensorSpec(leaf.shape[1:], leaf.dtype)
             for leaf in tf.nest.flatten(mapped)
         ]
+        self.has_wide_categories = any(map(encoding.is_too_wide_for_one_hot, specs))
         self._moments = {}
         for i, spec in enumerate(specs):
             if self._normalize and encoding.is_magnitude(spec):
@@ -105,6 +106,10 @@ class Preprocessing(tf.Module):
             extra = map(tf.TensorSpec.from_tensor, scalarizer.features(blank))
             self.output_spec = _beside(self.output_spec, list(extra))
         self.is_built = True
+
+    @property
+    def normalizes(self) -> bool:
+        return self._normalize
 
     def steps(self, observation: Nest, step_type: tf.Tensor, goal: Goal = _NO_GOAL) -> Steps:
         """Turns raw observations with outer shape [B] or [B, T] into network input."""
@@ -137,7 +142,7 @@ class Preprocessing(tf.Module):
         elif self._observation:
             mapped = self._observation(reshape_outer(observation, len(outer), [-1]))
             observation = reshape_outer(mapped, 1, outer)
-        return observation, self._layout.pack_mask(mask, outer)
+        return observation, self.layout.pack_mask(mask, outer)
 
 
 def _beside(observation: Nest, extra: list[Any]) -> Nest:

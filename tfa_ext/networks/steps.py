@@ -21,10 +21,14 @@ class Steps(NamedTuple):
 
 
 class Mode(NamedTuple):
-    """`training` goes to Keras layers. No gradient reaches the first `burn_in` steps."""
+    """`training` goes to Keras layers. No gradient reaches the first `burn_in` steps.
+
+    If `losses` is a dict, a model that has losses of its own puts them there, by layer.
+    """
 
     training: bool = False
     burn_in: int = 0
+    losses: Any = None
 
 
 def unroll(

@@ -8,12 +8,13 @@ from typing import Any, Literal
 import tensorflow as tf
 from tf_agents.keras_layers.permanent_variable_rate_dropout import PermanentVariableRateDropout
 
-from tfa_ext import _seeds
+from tfa_ext import _seeds, schedules
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import InputError, require
+from tfa_ext._limits import require_layer
 from tfa_ext._tensors import Nest, reshape_outer, zero_rows
 from tfa_ext.distributions import ActionLayout, Packed
-from tfa_ext.networks import encoding
+from tfa_ext.networks import encoding, keras_models
 from tfa_ext.networks.steps import Mode, Steps, unroll
 from tfa_ext.schedules import Parameter
 
@@ -30,6 +31,9 @@ class BaseTrunk(tf.Module):
     def build(self, observation_spec: Nest, layout: ActionLayout, seed: int) -> None:
         raise NotImplementedError
 
+    def finish(self) -> None:
+        """Called after the first evaluation, when every weight exists."""
+
     def __call__(
         self, steps: Steps, state: Nest, mode: Mode, action: Packed | None = None
     ) -> tuple[Any, Nest]:
@@ -44,10 +48,19 @@ class BaseTrunk(tf.Module):
         """An unbuilt trunk of the same design."""
         raise NotImplementedError
 
+    def describe(self) -> str:
+        return f"a {type(self).__name__}"
+
+    @property
+    def trainable_variables(self) -> tuple[tf.Variable, ...]:
+        return keras_models.without_frozen(super().trainable_variables, self)
+
 
 @configurable
 class Trunk(BaseTrunk):
     """Encodes any nest of observations: categories one-hot, images through convolutions.
+
+    Stacked frames, such as [frames, height, width, colours], are one image with more channels.
 
     Args:
       hidden: the sizes of the dense layers; () leaves the network linear.
@@ -80,7 +93,15 @@ class Trunk(BaseTrunk):
         require(len(rates) == len(hidden), "Trunk.hidden_dropout needs a rate per hidden layer.")
         require(all(size > 0 for size in hidden), f"Trunk.hidden sizes must be positive: {hidden}.")
         for rate in (input_dropout, *rates):
-            require(callable(rate) or 0 <= rate < 1, f"A dropout rate must be in [0, 1): {rate}.")
+            for each in schedules.known_values(rate):
+                require(0 <= each < 1, f"A dropout rate must be in [0, 1): {each:g}.")
+        require(cell_size >= 1, f"Trunk.cell_size must be at least 1, not {cell_size}.")
+        require(
+            all(len(layer) in (2, 3) and min(layer) >= 1 for layer in convolutions or ()),
+            f"Trunk.convolutions must each be (filters, kernel size, stride): {convolutions}.",
+        )
+        for shape in (*zip(hidden, hidden[1:]), *[(cell_size, 4 * cell_size)] * bool(cell)):
+            require_layer(shape)
         try:
             self._activation = tf.keras.activations.get(activation)
         except ValueError:
@@ -110,7 +131,11 @@ class Trunk(BaseTrunk):
         self._is_built, self._layout = True, layout
         self._specs = tf.nest.flatten(observation_spec)
         seeds = (_seeds.derive(seed, f"layer {i}") for i in itertools.count())
-        self._encoders = [self._image_layers(spec, seeds) for spec in self._specs]
+        self._image_axes = tuple(map(encoding.image_axes, self._specs))
+        self._encoders = [
+            self._image_layers([spec.shape[i] for i in axes], seeds) if axes else []
+            for spec, axes in zip(self._specs, self._image_axes)
+        ]
         self._layers = _dropout_layer(self._input_dropout)
         for size, rate in zip(self._hidden, self._rates):
             start = initializer(self.orthogonal, math.sqrt(2), next(seeds))
@@ -121,7 +146,7 @@ class Trunk(BaseTrunk):
             is_lstm = self._cell_kind == "lstm"
             self._cell = (tf.keras.layers.LSTMCell if is_lstm else tf.keras.layers.GRUCell)(
                 self._cell_size,
-                kernel_initializer=tf.keras.initializers.GlorotUniform(next(seeds)),
+                kernel_initializer=_Limited(tf.keras.initializers.GlorotUniform(next(seeds))),
                 recurrent_initializer=tf.keras.initializers.Orthogonal(seed=next(seeds)),
             )
             state["cell"] = (tf.TensorSpec([self._cell_size]),) * (2 if is_lstm else 1)
@@ -133,7 +158,7 @@ class Trunk(BaseTrunk):
         self, steps: Steps, state: Nest, mode: Mode, action: Packed | None = None
     ) -> tuple[tf.Tensor, Nest]:
         leaves = merge_outer(tf.nest.flatten(steps.observation), steps)
-        parts = [self._encode(*each) for each in zip(leaves, self._specs, self._encoders)]
+        parts = [self._encode(leaf, i) for i, leaf in enumerate(leaves)]
         after = {}
         if self._previous_action:
             previous, after["action"] = self._actions_around(steps, state["action"])
@@ -155,6 +180,16 @@ class Trunk(BaseTrunk):
             return state
         return {**state, "action": encoding.action_vector(action, self._layout)}
 
+    def describe(self) -> str:
+        inputs = []
+        for spec, layers in zip(self._specs, self._encoders):
+            way = "one-hot" if encoding.category_count(spec) else "as numbers"
+            way = f"through {len(layers)} convolution{'s' * bool(layers[1:])}" if layers else way
+            inputs.append(f"{spec.dtype.name} {list(spec.shape)} {way}")
+        cell = [f"{self._cell_kind} {self._cell_size}"] if self._cell_kind else []
+        dense = [f"dense {list(self._hidden)}"] if self._hidden else []
+        return ", then ".join([" and ".join(inputs), *cell, *dense])
+
     def _advance_cell(self, inputs: tf.Tensor, state: Nest) -> tuple[tf.Tensor, Nest]:
         output, after = self._cell(inputs, list(state))
         return output, tuple(after)
@@ -166,12 +201,13 @@ class Trunk(BaseTrunk):
         previous = tf.concat([stored[:, tf.newaxis], taken[:, :-1]], 1)
         return zero_rows(steps.is_first, previous), taken
 
-    def _image_layers(self, spec: tf.TensorSpec, seeds: Iterator[int]) -> list[Any]:
-        if not encoding.is_image(spec):
-            return []
-        stack = self._convolutions
+    def _image_layers(self, sides: list[int], seeds: Iterator[int]) -> list[Any]:
+        stack, side = self._convolutions, min(sides)
         if stack is None:
-            stack = _LARGE_IMAGE_STACK if sorted(spec.shape)[-2] >= 36 else _SMALL_IMAGE_STACK
+            stack = _LARGE_IMAGE_STACK if side >= 36 else _SMALL_IMAGE_STACK
+        for _, kernel, *stride in stack:
+            require(side >= kernel, f"Trunk.convolutions shrink an image of {sides} to nothing.")
+            side = (side - kernel) // math.prod(stride) + 1
         return [
             tf.keras.layers.Conv2D(
                 *layer,
@@ -181,19 +217,31 @@ class Trunk(BaseTrunk):
             for layer in stack
         ]
 
-    def _encode(self, leaf: tf.Tensor, spec: tf.TensorSpec, layers: list[Any]) -> tf.Tensor:
+    def _encode(self, leaf: tf.Tensor, index: int) -> tf.Tensor:
+        spec, layers = self._specs[index], self._encoders[index]
         if not layers:
             return encoding.as_vector(leaf, spec)
-        image = encoding.as_image(leaf, spec)
+        image = encoding.as_image(leaf, spec, self._image_axes[index] or ())
         for layer in layers:
             image = layer(image)
         return encoding.flatten(image)
 
 
+class _Limited(tf.keras.initializers.Initializer):
+    """Refuses a layer that is too large, whose input size is known only when it is built."""
+
+    def __init__(self, inner: tf.keras.initializers.Initializer) -> None:
+        self._inner = inner
+
+    def __call__(self, shape: Any, dtype: Any = None) -> tf.Tensor:
+        require_layer(tuple(map(int, shape)))
+        return self._inner(shape, dtype)
+
+
 def initializer(orthogonal: bool, gain: float, seed: int) -> tf.keras.initializers.Initializer:
     if orthogonal:
-        return tf.keras.initializers.Orthogonal(gain, seed)
-    return tf.keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform", seed)
+        return _Limited(tf.keras.initializers.Orthogonal(gain, seed))
+    return _Limited(tf.keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform", seed))
 
 
 def merge_outer(nest: Nest, steps: Steps) -> Nest:

@@ -1,17 +1,19 @@
 """Critics: V(s), Q(s, a) for any action, and a table of Q(s, .) for discrete ones."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tf_agents.networks import q_network, q_rnn_network
 
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
-from tfa_ext.distributions import ActionDistribution, Categorical
+from tfa_ext.distributions import ActionDistribution, Categorical, masks
 from tfa_ext.distributions.families import pick
 from tfa_ext.networks.base import Network, Prediction
-from tfa_ext.networks.external import ExternalTrunk
+from tfa_ext.networks.external import ExternalTrunk, Parts
 from tfa_ext.networks.trunks import Trunk
 from tfa_ext.scalarizers import Goal
 
@@ -59,6 +61,7 @@ class QTableNetwork(Network):
       trunk: a `Trunk`, a TF-Agents network or a Keras model.
       dueling: Q = V + A - mean(A), with the mean over all of a component's values.
       trunk_gives_q: the trunk's output is Q itself. By default true of the stock Q networks.
+        It may give an output for each component of the action, or for each action of a nest.
     """
 
     gives = frozenset({"distribution", "value", "action_value"})
@@ -82,9 +85,33 @@ class QTableNetwork(Network):
         if self._dueling:
             self._value = self._value_heads(1, "value")
 
+    def _joined(self, parts: Parts) -> tf.Tensor:
+        """Q values, [N, heads, all values], with the components' values one after another."""
+        if not self._trunk_gives_q:
+            return parts.joined()
+        spec, outputs = self.layout.spec, tf.nest.flatten(parts.nest)
+        if isinstance(parts.nest, Mapping) and isinstance(spec, Mapping):
+            require(
+                set(parts.nest) == set(spec),
+                f"The Q model's outputs are {sorted(parts.nest)}; the actions are {sorted(spec)}.",
+            )
+        sizes = [output.shape[1:].num_elements() for output in outputs]
+        by_component = self.layout.counts.tolist()
+        by_action = [int(masks.choice_counts(leaf).sum()) for leaf in tf.nest.flatten(spec)]
+        require(
+            sizes in ([self.heads * n for n in counts] for counts in (by_component, by_action)),
+            f"The Q model's outputs have the sizes {sizes}, but the action's components have "
+            f"{by_component} values, in that order.",
+        )
+        shaped = [tf.reshape(x, [-1, self.heads, n // self.heads]) for x, n in zip(outputs, sizes)]
+        return tf.concat(shaped, -1)
+
     def _head(self, features: tf.Tensor, mask: Any, goal: Goal) -> Prediction:
         in_range = self.layout.in_range
         q = features if self._trunk_gives_q else self._q(features)
+        if q.shape[1:].num_elements() == self.heads * in_range.sum() < self.heads * in_range.size:
+            columns = np.cumsum(in_range) - 1  # The surplus ones are masked.
+            q = tf.gather(tf.reshape(q, [-1, self.heads, in_range.sum()]), columns, axis=2)
         require(
             q.shape[1:].num_elements() == self.heads * in_range.size,
             f"The Q network gives {q.shape[1:]} values a step; the actions need {in_range.shape}.",

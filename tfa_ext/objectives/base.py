@@ -34,12 +34,18 @@ class Objective(tf.Module):
     Attributes:
       needs: what its subject must give: "distribution", "value", "action_value" or None.
       needs_returns: whether it reads returns or advantages, so that its stage needs an estimator.
+      needs_sequences: True if it reads along the time axis, so that minibatches must be made of
+        whole windows. With False, each step may come as a window of its own, [B * T, 1]. The
+        default, None, is True unless the stage's optimizer draws minibatches.
       is_regularizer: a term that cannot teach a network anything by itself.
+      is_relative_to_collector: whether it reads the log-probability that the collect policy gave.
     """
 
     needs: str | None = None
     needs_returns = True
+    needs_sequences: bool | None = None
     is_regularizer = False
+    is_relative_to_collector = False
 
     def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
         """The loss of each step, [B, T]. The agent weights and averages it."""
@@ -65,6 +71,11 @@ class Objective(tf.Module):
     @property
     def label(self) -> str:
         return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
+
+    @property
+    def is_shipped(self) -> bool:
+        """Those of this package treat every step alone, however the steps are arranged."""
+        return type(self).__module__.startswith("tfa_ext.")
 
     def terms(self) -> list[Term]:
         return [Term(self)]

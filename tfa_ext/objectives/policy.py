@@ -20,7 +20,9 @@ _LOG_RATIO_LIMIT = 13.8
 class PolicyGradient(Objective):
     """-log pi(a|s) * A; with `ratio`, -u * A; with `clip` c, -min(u A, clip(u, 1 - c, 1 + c) A).
 
-    u is pi(a|s) over its value at the start of the update.
+    u is pi(a|s) over its value under the policy that collected, which is recorded with the action.
+    Where that is missing, or `VTrace` has corrected for it, the start of the update stands in.
+    The clipped form is PPO's (Schulman et al., 2017).
     """
 
     needs = "distribution"
@@ -28,10 +30,12 @@ class PolicyGradient(Objective):
     def __init__(self, ratio: bool = False, clip: Parameter | None = None) -> None:
         super().__init__()
         require(not isinstance(clip, float) or clip > 0, f"clip must be positive or None: {clip}.")
+        schedules.require_not_negative(clip, "PolicyGradient.clip")
         self._is_ratio, self._clip = ratio or clip is not None, clip
+        self.is_relative_to_collector = self._is_ratio
 
     def reference(self, outputs: Outputs) -> Nest:
-        return outputs.log_prob() if self._is_ratio else ()
+        return outputs.log_prob_when_collected() if self._is_ratio else ()
 
     def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
         if not self._is_ratio:

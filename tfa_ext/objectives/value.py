@@ -82,4 +82,15 @@ class L2(Objective):
     def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
         trunks = [getattr(outputs.network(name), "trunk", None) for name in outputs.trained]
         weights = unique([w for trunk in trunks if trunk for w in trunk.trainable_variables])
-        return sum(tf.reduce_sum(tf.square(w)) for w in weights) * tf.ones_like(estimates.weights)
+        squares = [tf.reduce_sum(tf.square(tf.cast(w, tf.float32))) for w in weights]
+        return sum(squares) * tf.ones_like(estimates.weights)
+
+
+class ModelLosses(Objective):
+    """What the Keras layers of a stage's networks add by regularizers and `add_loss`."""
+
+    needs_returns = False
+    is_regularizer = True
+
+    def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
+        return outputs.model_losses() * tf.ones_like(estimates.weights)

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext.optimizers.base import flatten, unflatten
+from tfa_ext.optimizers.base import constrained, flatten, unflatten
 
 
 class FlatAdam(tf.Module):
@@ -42,4 +42,7 @@ class FlatAdam(tf.Module):
                 grad=flatten(gradients),
             )
         for variable, step in zip(variables, unflatten(self._step, variables)):
-            variable.assign_add(step, read_value=False)
+            if variable.constraint:
+                variable.assign(constrained(variable, variable + step), read_value=False)
+            else:
+                variable.assign_add(step, read_value=False)

@@ -86,15 +86,17 @@ class Problem:
         return [variable.read_value() for variable in self.variables]
 
     def write(self, values: Vector) -> None:
+        """Sets the variables, each within its Keras constraint if it has one."""
         for variable, value in zip(self.variables, values):
-            variable.assign(value, read_value=False)
+            variable.assign(constrained(variable, value), read_value=False)
 
     def moved_since(self, start: Vector) -> Vector:
         return [variable - value for variable, value in zip(self.variables, start)]
 
     def place(self, start: Vector, direction: Vector, scale: Any) -> None:
         """Sets the variables to start + scale * direction; exactly `start` if scale is 0."""
-        self.write([x + tf.math.multiply_no_nan(d, scale) for x, d in zip(start, direction)])
+        steps = [tf.math.multiply_no_nan(d, tf.cast(scale, d.dtype)) for d in direction]
+        self.write([x + step for x, step in zip(start, steps)])
 
     def _over_replicas(self, derivative: Callable[["Problem"], Vector]) -> Vector:
         """The derivative of a mean, of which each replica works out its own rows' share."""
@@ -109,7 +111,7 @@ class Problem:
             ]
             part = self.subset(rows).reseeded(replica)
             share = tf.math.divide_no_nan(mass_fn(part.arguments), mass_fn(self.arguments))
-            return [share * each for each in derivative(part)]
+            return [tf.cast(share, each.dtype) * each for each in derivative(part)]
 
         return [strategy.reduce("sum", each, None) for each in strategy.run(of_share)]
 
@@ -119,7 +121,9 @@ class Problem:
             result = function()
         gradients = tape.gradient(result, list(self.variables))
         return [
-            tf.zeros(variable.shape) if gradient is None else tf.convert_to_tensor(gradient)
+            tf.zeros(variable.shape, variable.dtype)
+            if gradient is None
+            else tf.convert_to_tensor(gradient)
             for variable, gradient in zip(self.variables, gradients)
         ]
 
@@ -144,9 +148,11 @@ class Optimizer(tf.Module):
 
     Attributes:
       needs: which of "loss", "kl", "fisher" and "sources" the problem must offer.
+      draws_rows: whether it may step on some of the batch's rows alone.
     """
 
     needs = frozenset({"loss"})
+    draws_rows = True
 
     def build(self, variables: Sequence[tf.Variable]) -> None:
         """Creates any state. Call it once, before the first step and outside any graph."""
@@ -164,17 +170,21 @@ class Optimizer(tf.Module):
         return problem.moved_since(start), figures.as_tensors()
 
 
+def constrained(variable: tf.Variable, value: tf.Tensor) -> tf.Tensor:
+    return variable.constraint(value) if variable.constraint else value
+
+
 def dot(a: Vector, b: Vector) -> tf.Tensor:
-    return tf.add_n([tf.reduce_sum(x * y) for x, y in zip(a, b)])
+    return tf.add_n([tf.cast(tf.reduce_sum(x * y), tf.float32) for x, y in zip(a, b)])
 
 
 def flatten(vector: Vector) -> tf.Tensor:
-    return tf.concat([tf.reshape(part, [-1]) for part in vector], 0)
+    return tf.concat([tf.reshape(tf.cast(part, tf.float32), [-1]) for part in vector], 0)
 
 
 def unflatten(flat: tf.Tensor, like: Vector) -> Vector:
     parts = tf.split(flat, [x.shape.num_elements() for x in like])
-    return [tf.reshape(part, x.shape) for part, x in zip(parts, like)]
+    return [tf.cast(tf.reshape(part, x.shape), x.dtype) for part, x in zip(parts, like)]
 
 
 def one_step(succeeded: tf.Tensor, gradient_norm: Any = 0.0) -> Figures:

@@ -10,20 +10,24 @@ from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext.optimizers.adam import FlatAdam
 from tfa_ext.optimizers.base import Figures, Optimizer, Problem, dot, one_step, unflatten
-from tfa_ext.schedules import Count, Parameter
+from tfa_ext.schedules import Count, Parameter, Schedule
 
 _KERAS = (tf.keras.optimizers.Optimizer, tf.keras.optimizers.legacy.Optimizer)
 
 
 @configurable
 class Gradient(Optimizer):
-    """One step of a Keras optimizer. A gradient that is not finite is skipped and counted.
+    """One step of a Keras optimizer.
+
+    A step whose gradient is not finite, or whose rate has fallen below 0, is skipped and counted.
 
     Args:
       optimizer: any Keras optimizer, new or legacy. By default, Adam with epsilon 1e-5.
       learning_rate: replaces the optimizer's own at every step. The default Adam has 3e-4.
       max_norm: scales the gradient down to this global norm.
     """
+
+    draws_rows = False
 
     def __init__(
         self,
@@ -38,13 +42,24 @@ class Gradient(Optimizer):
         )
         self._keras = optimizer
         for name, given in (("learning_rate", learning_rate), ("max_norm", max_norm)):
-            require(not isinstance(given, float) or given >= 0, f"{name} cannot be {given}.")
+            schedules.require_not_negative(given, name)
         require(
             not isinstance(learning_rate, tf.keras.optimizers.schedules.LearningRateSchedule),
             "Wrap a Keras schedule in Schedule(curve, unit), or give it to the Keras optimizer.",
         )
         self._learning_rate, self._max_norm = learning_rate, max_norm
         self._is_built = False
+        if learning_rate is None and isinstance(own := self._keras_rate(), tf.Variable | float):
+            schedules.require_not_negative(float(own), "learning_rate")
+
+    def rate_schedule(self) -> Schedule | None:
+        """The schedule that the rate follows, if any. A Keras one counts the optimizer's steps."""
+        rate = self._keras_rate() if self._learning_rate is None else self._learning_rate
+        if isinstance(rate, tf.keras.optimizers.schedules.LearningRateSchedule):
+            schedule = Schedule(rate, "updates", False, False, 1.0, self._keras.iterations)
+            schedule.label = type(rate).__name__
+            return schedule
+        return rate if isinstance(rate, Schedule) else None
 
     def build(self, variables: Sequence[tf.Variable]) -> None:
         require(not self._is_built, "An optimizer serves one stage: make a second one.")
@@ -54,7 +69,7 @@ class Gradient(Optimizer):
             return
 
         def trace() -> None:
-            self._apply_keras([tf.zeros(variable.shape) for variable in variables], variables)
+            self._apply_keras([tf.zeros(x.shape, x.dtype) for x in variables], variables)
 
         if isinstance(self._learning_rate, float):
             self._keras.learning_rate = self._learning_rate
@@ -70,7 +85,7 @@ class Gradient(Optimizer):
         norm = tf.sqrt(dot(gradients, gradients))
         if self._max_norm is not None:
             scale = tf.minimum(schedules.value(self._max_norm) / (norm + 1e-12), 1.0)
-            gradients = [gradient * scale for gradient in gradients]
+            gradients = [gradient * tf.cast(scale, gradient.dtype) for gradient in gradients]
         rate = schedules.value(3e-4 if self._learning_rate is None else self._learning_rate)
 
         def apply() -> None:
@@ -80,9 +95,16 @@ class Gradient(Optimizer):
                 self._keras.learning_rate.assign(rate)
             self._apply_keras(gradients, problem.variables)
 
-        is_finite = tf.math.is_finite(norm)
-        tf.cond(is_finite, apply, lambda: None)
-        return one_step(is_finite, norm)
+        is_sound = tf.math.is_finite(norm)
+        is_sound = is_sound & (rate >= 0) if tf.is_tensor(rate) else is_sound
+        tf.cond(is_sound, apply, lambda: None)
+        return one_step(is_sound, norm)
+
+    def _keras_rate(self) -> Any:
+        """As it was given. The public property of a new-style optimizer hides a schedule."""
+        if isinstance(self._keras, tf.keras.optimizers.legacy.Optimizer):
+            return self._keras._hyper.get("learning_rate")
+        return getattr(self._keras, "_learning_rate", None)
 
     def _apply_keras(
         self, gradients: Sequence[tf.Tensor], variables: Sequence[tf.Variable]
@@ -104,6 +126,8 @@ class Evolution(Optimizer):
 
     It takes no gradients, so the loss need not have any.
     """
+
+    draws_rows = False
 
     def __init__(self, scale: Parameter = 0.01, samples: int = 1) -> None:
         super().__init__()
@@ -131,6 +155,7 @@ class Synchronization(Optimizer):
     """Moves by rate * (source - variable) on the first call and every `period` calls after it."""
 
     needs = frozenset({"sources"})
+    draws_rows = False
 
     def __init__(self, period: Count = 1, rate: Parameter = 1.0) -> None:
         super().__init__()
@@ -148,10 +173,11 @@ class Synchronization(Optimizer):
         def mix(target: tf.Variable, source: tf.Variable) -> tf.Tensor:
             if self._rate == 1 or not target.dtype.is_floating:
                 return source.read_value()
-            return target + schedules.value(self._rate) * (source - target)
+            return target + tf.cast(schedules.value(self._rate), target.dtype) * (source - target)
 
         def copy() -> None:
-            problem.write([mix(*pair) for pair in zip(problem.variables, sources)])
+            for target, source in zip(problem.variables, sources):
+                target.assign(mix(target, source), read_value=False)
 
         if self._period == 1:
             copy()

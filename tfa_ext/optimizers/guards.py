@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfa_ext import schedules
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
-from tfa_ext.optimizers.base import Figures, Problem
+from tfa_ext.optimizers.base import Figures, Problem, dot
 from tfa_ext.optimizers.loops import Wrapper
 from tfa_ext.schedules import Parameter
 
@@ -27,19 +27,21 @@ class ClipStep(Wrapper):
         mode: Literal["global_norm", "norm", "value"] = "global_norm",
     ) -> None:
         super().__init__(optimizer)
+        schedules.require_not_negative(threshold, "ClipStep.threshold")
         self._threshold, self._mode = threshold, mode
 
     def move(self, problem: Problem) -> Figures:
         start = problem.read()
         figures = self.inner.move(problem)
-        deltas, limit = problem.moved_since(start), schedules.value(self._threshold)
+        deltas = [tf.cast(delta, tf.float32) for delta in problem.moved_since(start)]
+        limit = schedules.value(self._threshold)
         if self._mode == "global_norm":
             deltas, _ = tf.clip_by_global_norm(deltas, limit)
         elif self._mode == "norm":
             deltas = [tf.clip_by_norm(delta, limit) for delta in deltas]
         else:
             deltas = [tf.clip_by_value(delta, -limit, limit) for delta in deltas]
-        problem.place(start, deltas, 1.0)
+        problem.place(start, [tf.cast(d, x.dtype) for d, x in zip(deltas, start)], 1.0)
         return figures
 
 
@@ -61,6 +63,8 @@ class LineSearch(Wrapper):
     ) -> None:
         super().__init__(optimizer, ["loss"] if max_kl is None else ["loss", "kl"])
         require(0 < factor < 1, f"LineSearch.factor must be between 0 and 1, not {factor}.")
+        schedules.require_not_negative(iterations, "LineSearch.iterations")
+        schedules.require_not_negative(max_kl, "LineSearch.max_kl")
         self._iterations, self._factor, self._max_kl = iterations, factor, max_kl
 
     def move(self, problem: Problem) -> Figures:
@@ -78,7 +82,7 @@ class LineSearch(Wrapper):
             kept = tf.where(is_better, scale, best), tf.where(is_better, loss, lowest)
             return scale * self._factor, *kept, is_better | (best <= 0)
 
-        has_moved = tf.linalg.global_norm(deltas) > 0
+        has_moved = dot(deltas, deltas) > 0
         _, best, _, _ = tf.while_loop(
             lambda *state: state[-1],
             attempt,
@@ -113,6 +117,7 @@ class KlStop(Wrapper):
 
     def __init__(self, optimizer: Any, max_kl: Parameter) -> None:
         super().__init__(optimizer, ["kl"])
+        schedules.require_not_negative(max_kl, "KlStop.max_kl")
         self._max_kl = max_kl
 
     def move(self, problem: Problem) -> Figures:

@@ -8,9 +8,12 @@ import tensorflow as tf
 from tfa_ext import _seeds, schedules
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
+from tfa_ext._limits import require_within
 from tfa_ext.optimizers.base import Figures, Optimizer, Problem
 from tfa_ext.optimizers.direct import as_optimizer
 from tfa_ext.schedules import Count, Parameter
+
+_MOST_UNROLLED = 4096
 
 
 class Wrapper(Optimizer):
@@ -20,6 +23,7 @@ class Wrapper(Optimizer):
         super().__init__()
         self.inner = as_optimizer(optimizer)
         self.needs = self.inner.needs | frozenset(also_needs)
+        self.draws_rows = self.inner.draws_rows
 
     def build(self, variables: Sequence[tf.Variable]) -> None:
         self.inner.build(variables)
@@ -33,6 +37,8 @@ class MultiStep(Wrapper):
         super().__init__(optimizer)
         require(callable(steps) or steps >= 1, f"MultiStep.steps must be positive, not {steps}.")
         require(not (unroll and callable(steps)), "unroll needs a fixed number of steps.")
+        if unroll and not callable(steps):
+            require_within("An unrolled MultiStep's steps", steps, 1, _MOST_UNROLLED)
         self._steps, self._unroll = steps, unroll
 
     def move(self, problem: Problem) -> Figures:
@@ -61,6 +67,7 @@ class Minibatches(Wrapper):
         require(callable(epochs) or epochs >= 1, f"epochs must be at least 1, not {epochs}.")
         require(count >= 1, f"The number of minibatches must be at least 1, not {count}.")
         self._epochs, self._count = epochs, count
+        self.draws_rows |= count > 1
 
     def move(self, problem: Problem) -> Figures:
         size, epochs = problem.size, schedules.count(self._epochs)
@@ -96,7 +103,8 @@ class Subsample(Wrapper):
             not callable(fraction),
             "Subsample.fraction sets a shape, so it cannot be a schedule: give a number.",
         )
-        self._fraction, self._rows = fraction, rows
+        schedules.require_not_negative(fraction or rows, "Subsample's share")
+        self._fraction, self._rows, self.draws_rows = fraction, rows, True
 
     def move(self, problem: Problem) -> Figures:
         size = problem.size
@@ -117,6 +125,7 @@ class InSequence(Optimizer):
         require(optimizers, "InSequence needs at least one optimizer.")
         self._optimizers = [as_optimizer(optimizer) for optimizer in optimizers]
         self.needs = frozenset().union(*(optimizer.needs for optimizer in self._optimizers))
+        self.draws_rows = any(optimizer.draws_rows for optimizer in self._optimizers)
 
     def build(self, variables: Sequence[tf.Variable]) -> None:
         for optimizer in self._optimizers:

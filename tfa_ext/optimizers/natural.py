@@ -21,12 +21,15 @@ class NaturalGradient(Optimizer):
     """
 
     needs = frozenset({"loss", "kl", "fisher"})
+    draws_rows = False
 
     def __init__(
         self, max_kl: Parameter = 0.01, iterations: int = 10, damping: float = 0.1
     ) -> None:
         super().__init__()
         require(iterations >= 1, f"NaturalGradient.iterations must be positive: {iterations}.")
+        schedules.require_not_negative(max_kl, "NaturalGradient.max_kl")
+        schedules.require_not_negative(damping, "NaturalGradient.damping")
         self._max_kl, self._iterations, self._damping = max_kl, iterations, damping
 
     def move(self, problem: Problem) -> Figures:

@@ -9,6 +9,7 @@ from tf_agents.policies import tf_policy
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.policy_step import PolicyStep
 from tf_agents.trajectories.time_step import TimeStep
+from tf_agents.utils import common
 
 from tfa_ext import _seeds
 from tfa_ext._errors import require
@@ -111,6 +112,23 @@ class NetworkPolicy(tf_policy.TFPolicy):
             observation_and_action_constraint_splitter=context.preprocessing.splitter,
         )
         self._random = _seeds.generator(_seeds.derive(seed, "acting"))
+        self._salt = None if type(self) is NetworkPolicy else _seeds.Salt()  # Greedy: no draws.
+        self.update = self._update  # `TFPolicy` refuses a subclass that overrides it.
+
+    def _update(
+        self,
+        policy: tf_policy.TFPolicy,
+        tau: float = 1.0,
+        tau_non_trainable: float | None = None,
+        sort_variables_by_name: bool = False,
+    ) -> tf.Operation:
+        """As the stock `update`, which cannot mix the counters of schedules: they stay."""
+        if tau == 1 and tau_non_trainable in (None, 1):
+            return super().update(policy, tau, tau_non_trainable, sort_variables_by_name)
+        theirs, mine = ([x for x in p.variables() if x.dtype.is_floating] for p in (policy, self))
+        return common.soft_variables_update(
+            theirs, mine, tau, tau_non_trainable, sort_variables_by_name
+        )
 
     def _exploration_spec(self) -> Nest:
         return ()
@@ -128,7 +146,7 @@ class NetworkPolicy(tf_policy.TFPolicy):
         return tf.nest.map_structure(tfp.distributions.Deterministic, action)
 
     def _seed(self, given: Any) -> Any:
-        return None if type(self) is NetworkPolicy else _seeds.draw(self._random, given)
+        return self._salt and _seeds.draw(self._random, self._salt, given)
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any) -> PolicyStep:
         outer = dimensions(tf.convert_to_tensor(time_step.step_type))

@@ -82,13 +82,14 @@ class MaskedRandomPolicy(tf_policy.TFPolicy):
             "stationary_mask allows nothing: let it allow at least one action.",
         )
         self._per_arm = accepts_per_arm_features
-        self._random = _seeds.generator(seed)
+        self._random, self._salt = _seeds.generator(seed), _seeds.Salt()
 
     def _variables(self) -> list[tf.Variable]:
         return []
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any) -> policy_step.PolicyStep:
-        seed, outer = _seeds.draw(self._random, seed), dimensions(_step_type(time_step))
+        seed = _seeds.draw(self._random, self._salt, seed)
+        outer = dimensions(_step_type(time_step))
         observation, allowed = self._constraints(time_step)
         draws = [
             _draw(spec, mask, outer, _seeds.fold(seed, i))

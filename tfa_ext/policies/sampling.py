@@ -30,8 +30,8 @@ PerAction = Parameter | dict | list | tuple
 class SamplingPolicy(NetworkPolicy):
     """Samples from a network's distribution, which for a Q network is the softmax of Q.
 
-    The first three options take one value, or a nest with a value for each action. No option
-    changes the log-probabilities that training uses.
+    The first three options take one value, or a nest with a value for each action. They do not
+    change the log-probabilities that training uses.
 
     Args:
       temperature: divides logits and multiplies deviations; 0 is greedy.
@@ -72,7 +72,10 @@ class SamplingPolicy(NetworkPolicy):
             )
             require(all(callable(x) or x >= 0 for x in leaves), f"{name} cannot be negative.")
         for leaf in tf.nest.flatten(epsilon):
-            schedules.require_fraction(leaf, "epsilon")
+            # A schedule may pass 1 or 0, where it means "always" or "never".
+            schedules.require_fraction(0.0 if callable(leaf) else leaf, "epsilon")
+        for leaf in tf.nest.flatten(temperature):
+            schedules.require_not_negative(leaf, "temperature")
         require(
             self._layout.has_choices or epsilon == 0,
             "epsilon acts on discrete actions, and there are none: use action_noise.",

@@ -9,6 +9,7 @@ from tf_agents.trajectories.time_step import TimeStep
 from tfa_ext import _seeds
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
+from tfa_ext._limits import MOST_COPIES, require_within
 from tfa_ext._tensors import Nest, dimensions, reshape_outer, unwrapped, where_rows
 from tfa_ext.distributions import ActionDistribution, Categorical, Packed
 from tfa_ext.networks import dropout
@@ -57,7 +58,7 @@ class DropoutThompsonPolicy(NetworkPolicy):
         context: AgentContext | None = None,
     ) -> None:
         require(period == "episode" or period >= 1, f"period must be at least 1, not {period}.")
-        require(draws >= 1, f"draws must be at least 1, not {draws}.")
+        require_within("draws", draws, 1, MOST_COPIES)
         require(not isinstance(rate, float) or 0 < rate < 1, f"rate must be in (0, 1), not {rate}.")
         network = as_q_network(q_network)
         require("action_value" in network.gives, "DropoutThompsonPolicy needs a Q network.")

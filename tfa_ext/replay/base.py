@@ -1,13 +1,17 @@
 """The interface of a memory, and the ring buffer behind those that live in this process."""
 
-import os
+import sys
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from tfa_ext._archives import Bulk, copy_into
 from tfa_ext._errors import require
+from tfa_ext._limits import require_room
 from tfa_ext._names import FIRST, LAST
+from tfa_ext._transitions import is_transition
+from tfa_ext.replay import streams
 from tfa_ext.replay.rows import RowFormat
 
 Unit = Literal["timesteps", "episodes", "rows"]
@@ -32,11 +36,13 @@ class Memory:
 
     Attributes:
       wants_errors: whether `update_priorities` should be called after each update.
+      capacity: how many rows it keeps, unless it is on-policy.
       is_on_policy: whether batches end at the newest row, so that `sample` reads `upcoming`.
     """
 
     wants_errors = False
     is_on_policy = False
+    capacity = sys.maxsize
 
     def build(self, row_format: RowFormat, window: Window, unit: Unit, seed: int) -> None:
         """Prepares for batches whose size is counted in `unit`, or refuses to."""
@@ -85,9 +91,11 @@ class Memory:
 class Ring(Memory):
     """Row number n is kept at n % capacity, and its environment's next row is `stride` further.
 
-    Where a stream breaks off, its last row becomes a boundary, so that the step before it ends as
-    if at a time limit and no window runs on into unrelated data.
+    Where a stream breaks off, it is closed with a boundary row whose stride is 0, so that no window
+    runs on into unrelated data.
     """
+
+    _bytes_beside_a_row = 4
 
     def __init__(self, capacity: int) -> None:
         require(capacity >= 2, f"A memory's capacity must be at least 2 rows, not {capacity}.")
@@ -107,38 +115,32 @@ class Ring(Memory):
         self._allocate(self.capacity)
 
     def add(self, rows: np.ndarray, is_new_source: bool = False) -> None:
-        width, size = rows.shape[1], rows.size
-        if self._count:
+        if self._count and (is_new_source or rows.shape[1] != self._width):
+            self._close()
+        elif self._count:
             newest = self._places(self._count - self._width, self._width)
-            is_joined = self._next_types[newest].tobytes() == rows["step_type"][0].tobytes()
-            if is_new_source or not is_joined:
-                self._cut(np.arange(self._count - self._width, self._count), rows[0], is_new_source)
-        if width != self._width:
-            require(2 * width <= self.capacity, f"capacity is too small for {width} environments.")
-            self._width, self._width_since = width, self._count
-        kept = min(size, self.capacity)
-        places = self._places(self._count + size - kept, kept)
-        self._raw[places] = rows.view(self._format.raw).reshape(-1)[size - kept :]
-        self._strides[places] = width
-        self._count += size
+            if self._next_types[newest].tobytes() != rows["step_type"][0].tobytes():
+                tails = np.arange(self._count - self._width, self._count)
+                types = self._types[newest], self._next_types[newest], rows["step_type"][0]
+                self._cut(tails[~is_transition(*types)])
+        self._append(rows)
 
     def get_state(self) -> dict[str, Any]:
         used = min(self._count, self.capacity)
         return {
-            "rows": self._raw[:used].view(np.uint8),
-            "strides": self._strides[:used],
+            "rows": self._raw[:used].view(np.uint8).view(Bulk),
+            "strides": self._strides[:used].view(Bulk),
             "sizes": [self.capacity, self._count, self._width, self._width_since, self._forgotten],
             "random": self._random.bit_generator.state,
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         capacity, self._count, self._width, self._width_since, self._forgotten = state["sizes"]
-        self._allocate(capacity)
+        if capacity != self.capacity:
+            self._allocate(capacity)
         used = len(state["strides"])
-        self._raw[:used], self._strides[:used] = (
-            state["rows"].view(self._format.raw),
-            state["strides"],
-        )
+        copy_into(self._raw[:used].view(np.uint8), state["rows"])
+        copy_into(self._strides[:used], state["strides"])
         self._random.bit_generator.state = state["random"]
 
     @property
@@ -146,13 +148,9 @@ class Ring(Memory):
         return max(self._count - self.capacity, self._forgotten)
 
     def _allocate(self, capacity: int) -> None:
-        needed = capacity * (self._format.dtype.itemsize + 4)
-        present = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        require(
-            needed <= present,
-            f"A memory of {capacity:,} rows needs {needed / 2**30:,.1f} GiB, and this machine has "
-            f"{present / 2**30:,.1f}: lower its capacity.",
-        )
+        size = capacity * (self._format.dtype.itemsize + self._bytes_beside_a_row)
+        fix = "lower the batch size" if self.is_on_policy else "lower its capacity"
+        require_room(size, f"A memory of {capacity:,} rows", fix)
         self.capacity, self._rows = capacity, np.zeros(capacity, self._format.dtype)
         self._raw, self._strides = self._rows.view(self._format.raw), np.zeros(capacity, np.int32)
         self._types, self._next_types = self._rows["step_type"], self._rows["next_step_type"]
@@ -166,9 +164,27 @@ class Ring(Memory):
     def _take(self, numbers: np.ndarray) -> np.ndarray:
         return self._raw.take(numbers % self.capacity).view(self._format.dtype)
 
-    def _cut(self, tails: np.ndarray, following: np.ndarray, is_new_source: bool) -> None:
-        if len(following) == len(tails) and not is_new_source:
-            tails = tails[self._next_types[tails % self.capacity] != following["step_type"]]
+    def _append(self, rows: np.ndarray) -> None:
+        width, size = rows.shape[1], rows.size
+        if width != self._width:
+            require(2 * width <= self.capacity, f"capacity is too small for {width} environments.")
+            self._width, self._width_since = width, self._count
+        kept = min(size, self.capacity)
+        places = self._places(self._count + size - kept, kept)
+        self._raw[places] = rows.view(self._format.raw).reshape(-1)[size - kept :]
+        self._strides[places] = width
+        self._count += size
+
+    def _close(self) -> None:
+        tails = np.arange(self._count - self._width, self._count)
+        ending = streams.closed(self._take(tails)[np.newaxis])
+        self._cut(tails[ending[0]["step_type"] == LAST])
+        if len(ending) > 1:
+            self._append(ending[1:])
+            self._cut(tails + self._width)
+
+    def _cut(self, tails: np.ndarray) -> None:
+        """Makes boundary rows of these, which are among the newest of each stream."""
         before = tails[tails - self._width >= max(self._oldest, self._width_since)] - self._width
         before = before[self._types[before % self.capacity] != LAST] % self.capacity
         self._next_types[before] = LAST
@@ -176,7 +192,7 @@ class Ring(Memory):
         self._types[tails], self._next_types[tails], self._strides[tails] = LAST, FIRST, 0
 
     def _final_steps(self) -> np.ndarray:
-        """The row of the last step of each episode whose boundary row is in, oldest first."""
+        """The row of the last step of each episode whose following row is in, oldest first."""
         numbers = np.arange(self._oldest, self._count)
         places = numbers % self.capacity
         is_final = (self._next_types[places] == LAST) & (self._types[places] != LAST)
@@ -186,13 +202,17 @@ class Ring(Memory):
         """Those episodes, a row each, padded to one size by repeating their boundary rows."""
         episodes = [self._episode(final) for final in final_steps]
         length = padded_length(max(map(len, episodes)) - 1) + 1
-        return self._take(np.stack([np.pad(e, (0, length - len(e)), "edge") for e in episodes]))
+        rows = self._take(np.stack([np.pad(e, (0, length - len(e)), "edge") for e in episodes]))
+        for types, episode in zip(rows["step_type"], episodes):
+            types[len(episode) - 1 :] = LAST  # Without a boundary row, this was the next episode's.
+        return rows
 
     def _episode(self, final: int) -> np.ndarray:
         stride = self._strides[final % self.capacity]
         numbers = np.arange(final, self._oldest - 1, -stride)
         places = numbers % self.capacity
         is_foreign = (self._types[places] == LAST) | (self._strides[places] != stride)
+        is_foreign[1:] |= self._next_types[places[1:]] == LAST
         length = int(np.argmax(is_foreign)) if is_foreign.any() else len(numbers)
         return np.append(numbers[:length][::-1], final + stride)
 

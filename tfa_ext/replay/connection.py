@@ -6,6 +6,7 @@ Most of Reverb's calls block for ever once a server is gone, and ignore Ctrl-C m
 import concurrent.futures
 import logging
 import queue
+import re
 import socket
 import threading
 import time
@@ -20,7 +21,9 @@ from tfa_ext._errors import InputError, require
 _Result = TypeVar("_Result")
 _log = logging.getLogger("tfa_ext")
 _SECONDS_UNTIL_GONE = 6
+_SECONDS_WHILE_BUSY = 120  # For a server whose port is open, as during a large checkpoint.
 _ITEMS_PER_EPISODE = 256
+_CHECKPOINT = re.compile(r"\d{4}-\d\d-\d\dT")
 _COMPARED = ("max_size", "max_times_sampled", "sampler_options", "remover_options")
 
 
@@ -40,6 +43,9 @@ def start_server(tables: Sequence[Any], port: int | None, folder: Path | None) -
             socket.create_server(("", port)).close()
         except (OSError, OverflowError) as error:
             raise InputError(f"Port {port} cannot be used ({error}): choose another.") from None
+    entries = sorted(folder.iterdir()) if folder and folder.is_dir() else []
+    others = [x.name for x in entries if not (x.is_dir() and _CHECKPOINT.match(x.name))]
+    require(not others, f"Reverb would delete {others[:3]} from the run's replay/: move them away.")
     checkpointer = folder and reverb.checkpointers.DefaultCheckpointer(str(folder))
     try:
         server = reverb.Server(tables, port, checkpointer)
@@ -77,12 +83,15 @@ class Connection:
         threading.Thread(target=_work, args=[self._calls], daemon=True).start()
 
     def info(self) -> dict[str, Any]:
-        try:
-            return self.client.server_info(_SECONDS_UNTIL_GONE)
-        except (self._reverb.DeadlineExceededError, RuntimeError):
-            raise InputError(
-                f"The Reverb server at {self.address} has stopped answering."
-            ) from None
+        deadline = time.monotonic() + _SECONDS_WHILE_BUSY
+        while True:
+            try:
+                return self.client.server_info(_SECONDS_UNTIL_GONE)
+            except (self._reverb.DeadlineExceededError, RuntimeError) as error:
+                is_slow = isinstance(error, self._reverb.DeadlineExceededError)
+                if not (is_slow and time.monotonic() < deadline and _is_open(self.address)):
+                    message = f"The Reverb server at {self.address} has stopped answering."
+                    raise InputError(message) from None
 
     def require_tables(self, tables: Sequence[Any]) -> None:
         """A server's checkpoint overrides its configuration, so even our own is checked."""
@@ -152,6 +161,15 @@ class ItemWriter:
             writer.flush(may_wait)
 
         self._connection.call(write_all)
+
+
+def _is_open(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), 1).close()
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 def _work(calls: "queue.SimpleQueue[Any]") -> None:

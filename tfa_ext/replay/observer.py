@@ -22,6 +22,7 @@ class ReverbObserver:
 
     Each item is a `Trajectory` of `length` rows from one environment, as the stock
     `ReverbReplayBuffer` samples them. Windows run on across episode ends, boundary rows included.
+    Where a driver resets in mid-episode, the row before the reset becomes a boundary row.
 
     Args:
       address, table: where to write. The table needs a signature: the spec with `length` in front.
@@ -72,7 +73,7 @@ class ReverbObserver:
     def close(self) -> None:
         """Also writes the unfinished windows, which end as if at a time limit, padded.
 
-        The newest row has no next observation, so it serves only as the final one.
+        Unless the newest row is a true end, it serves only as the final observation.
         """
         self._write(self._cut(), 0)
         self._write(self._cutter.finish(), 0)

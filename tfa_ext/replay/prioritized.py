@@ -24,6 +24,7 @@ class PrioritizedMemory(UniformMemory):
     """
 
     wants_errors = True
+    _bytes_beside_a_row = 13
 
     def __init__(
         self,

@@ -32,7 +32,7 @@ class RecentMemory(Ring):
         super().build(row_format, window, unit, seed)
 
     def add(self, rows: np.ndarray, is_new_source: bool = False) -> None:
-        wanted = self._count + rows.size + rows.shape[1] - self._needed_from
+        wanted = self._count + rows.size + rows.shape[1] + self._width - self._needed_from
         if wanted > self.capacity:
             numbers = np.arange(self._oldest, self._count)
             kept = self._raw[numbers % self.capacity], self._strides[numbers % self.capacity]

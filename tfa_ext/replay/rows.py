@@ -9,6 +9,7 @@ from tf_agents.trajectories.trajectory import Trajectory
 from tfa_ext._errors import InputError, require
 from tfa_ext._tensors import unwrapped
 
+LOG_PROBABILITY = "log_probability"
 _WORD = 4
 
 
@@ -48,6 +49,10 @@ class RowFormat:
             np.repeat([spec.dtype.is_floating for spec in self._specs], np.diff(self._edges))
         )
 
+    def without_info(self, name: str) -> "RowFormat":
+        info = {key: spec for key, spec in self.spec.policy_info.items() if key != name}
+        return RowFormat(self.spec._replace(policy_info=info or ()))
+
     def pack(self, trajectory: Trajectory) -> np.ndarray:
         """Returns records with the trajectory's outer shape, after checking shapes and kinds."""
         try:
@@ -64,6 +69,10 @@ class RowFormat:
                 f"not {field.dtype} {field.shape}.",
             )
             field[...] = leaf
+            if field.dtype.kind != "f" and leaf.dtype != field.dtype:
+                require(
+                    (field == leaf).all(), f"{field.dtype} cannot hold the experience's {name}."
+                )
         return rows
 
     def unpack(self, rows: np.ndarray) -> Trajectory:

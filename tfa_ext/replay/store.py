@@ -1,11 +1,13 @@
 """Where a run's Reverb tables live."""
 
+import contextlib
 import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tfa_ext import _paths
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext.config import bindings
@@ -37,6 +39,7 @@ class ReverbStore:
         settings = json.dumps([name, bindings.settings()], sort_keys=True)
         self._run = hashlib.sha256(settings.encode()).hexdigest()[:12]
         self._server: Any = None
+        self._links = contextlib.ExitStack()
 
     def table_name(self, kind: str) -> str:
         return f"{kind}_{self._run}"
@@ -44,6 +47,7 @@ class ReverbStore:
     def connect(self, tables: Sequence[Any], folder: Path | None) -> Connection:
         """A server that this starts keeps its checkpoints in `folder`/replay."""
         if self.address is None:
+            folder = folder and self._links.enter_context(_paths.literal(folder))
             self._server = start_server(tables, self._port, folder and folder / "replay")
         address = self.address or f"127.0.0.1:{self._server.port}"
         connection = Connection(address, self.wait_seconds)
@@ -54,3 +58,4 @@ class ReverbStore:
         if self._server:
             self._server.stop()
             self._server = None
+        self._links.close()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext._errors import require
+from tfa_ext._errors import InputError, require
 from tfa_ext._names import LAST
 from tfa_ext.replay.base import Memory, Sample, Unit, Window
 from tfa_ext.replay.connection import Connection, ItemWriter, import_reverb
@@ -37,6 +37,7 @@ class TableMemory(Memory):
     def __init__(self, store: ReverbStore, local: Any) -> None:
         self.store, self.local, self.queue_name = store, local, store.table_name("queue")
         self.wants_errors, self.is_on_policy = local.wants_errors, local.is_on_policy
+        self.capacity = local.capacity
         self._connection: Connection | None = None
 
     def build(self, row_format: RowFormat, window: Window, unit: Unit, seed: int) -> None:
@@ -129,7 +130,7 @@ class ReplayTable(TableMemory):
         self._window, self.name = window, self.store.table_name("replay")
         self._cutter = WindowCutter(window.length or 0, 1, row_format.dtype)
         self._batches: dict[int, Any] = {}
-        self._sampled, self.highest_priority = 0, 1.0
+        self._sampled, self._saved_size, self.highest_priority = 0, 0, 1.0
 
     def tables(self) -> list[Any]:
         reverb, local = import_reverb(), self.local
@@ -181,13 +182,21 @@ class ReplayTable(TableMemory):
         return {"table_size": info.current_size, "samples_per_insert": self._sampled / inserted}
 
     def get_state(self) -> dict[str, Any]:
-        size = self._info().current_size
-        self.connection.call(self.connection.client.checkpoint)
-        return {"size": size, "sampled": self._sampled, "highest": self.highest_priority}
+        try:
+            size = self._info().current_size
+            self.connection.call(self.connection.client.checkpoint)
+            self._saved_size = size
+        except InputError as error:  # The weights are still worth saving.
+            _log.warning("%s Its replay stays as it was last saved.", error)
+        return {
+            "size": self._saved_size,
+            "sampled": self._sampled,
+            "highest": self.highest_priority,
+        }
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._sampled, self.highest_priority = state["sampled"], state["highest"]
-        size = self._info().current_size
+        size = self._saved_size = self._info().current_size
         if size < state["size"]:
             _log.warning("The replay's checkpoint is damaged: %d of %d items.", size, state["size"])
 

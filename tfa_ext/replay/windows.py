@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfa_ext._names import FIRST, LAST
+from tfa_ext.replay import streams
 
 
 class WindowCutter:
@@ -20,31 +20,25 @@ class WindowCutter:
 
     def add(self, rows: np.ndarray, is_new_source: bool = False) -> np.ndarray:
         """Takes records, [T, B], and returns the windows that they complete, [N, length]."""
-        tail = self._tail
-        if len(tail) and not is_new_source:
-            is_new_source = not np.array_equal(tail["next_step_type"][-1], rows["step_type"][0])
-        if is_new_source or not len(tail):
-            return self._joined([self.finish(), self._cut(rows)])
-        return self._cut(self._joined([tail, rows]))
+        if len(self._tail) and not is_new_source and self._tail.shape[1] == rows.shape[1]:
+            return self._cut(streams.joined([self._tail, rows]))
+        return streams.joined([self.finish(), self._cut(streams.joined([rows]))])
 
     def finish(self) -> np.ndarray:
-        """Ends the streams as if at a time limit, with the newest row as the final observation.
+        """Ends the streams, as `streams.closed` does.
 
         Returns the windows that hold their remaining steps, padded with boundary rows.
         """
-        tail, windows = self._tail.copy(), np.zeros((0, self._length), self._dtype)
-        if len(tail) > 1:
-            tail["next_step_type"][-2][tail["step_type"][-2] != LAST] = LAST
-            tail["step_type"][-1], tail["next_step_type"][-1] = LAST, FIRST
-            windows = self._cut(self._joined([tail, *[tail[-1:]] * (self._length - 2)]))
-        self._tail = tail[:0]
+        windows = np.zeros((0, self._length), self._dtype)
+        if len(self._tail):
+            rows = streams.closed(self._tail)
+            windows = self._cut(streams.joined([rows, *[rows[-1:]] * (self._length - 2)]))
+        self._tail = self._tail[:0]
         return windows
 
     def _cut(self, rows: np.ndarray) -> np.ndarray:
+        streams.close_abandoned(rows)
         starts = np.arange(0, len(rows) - self._length + 1, self._stride)
         self._tail = rows[len(starts) * self._stride :]
         windows = rows.view(self._raw)[starts[:, np.newaxis] + np.arange(self._length)]
         return windows.transpose(0, 2, 1).reshape(-1, self._length).copy().view(self._dtype)
-
-    def _joined(self, parts: list[np.ndarray]) -> np.ndarray:
-        return np.concatenate([part.view(self._raw) for part in parts]).view(self._dtype)

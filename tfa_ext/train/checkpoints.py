@@ -1,78 +1,92 @@
-"""Checkpoint files: written whole or not at all, and checked when read."""
+"""Checkpoint files: written whole or not at all, and checked when read.
 
+Format 1 is a zip file with one pickle. Format 2 has JSON and `.npy` files in its place.
+"""
+
+import json
 import logging
-import os
 import pickle
+import re
 import zipfile
 import zlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
+from tfa_ext import _archives, _editions
 from tfa_ext._errors import InputError, require
+from tfa_ext._paths import write_atomically
 
-FORMAT_VERSION = 1
-_MEMBER = "state.pickle"
+FORMAT_VERSION = 2
+_HEADER, _PICKLE = "format.json", "state.pickle"
 _KEPT = 2
+_DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, EOFError, OSError, RuntimeError, ValueError)
 _log = logging.getLogger("tfa_ext")
 
 
-def write_atomically(path: Path, write: Callable[[IO[bytes]], Any]) -> None:
-    """Whatever happens, `path` afterwards holds all of its old content or all of the new."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            write(file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 class Checkpoints:
-    """Numbered zip files, of which the newest two are kept. Zip adds the checksum."""
+    """Numbered zip files, of which the newest two are kept. Zip adds the checksums."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def save(self, steps: int, state: dict[str, Any]) -> None:
+    def save(self, steps: int, state: dict[str, Any], edition: int) -> None:
         def write(file: IO[bytes]) -> None:
-            with (
-                zipfile.ZipFile(file, "w") as archive,
-                archive.open(_MEMBER, "w", force_zip64=True) as member,
-            ):
-                pickle.dump({"format_version": FORMAT_VERSION, **state}, member, protocol=5)
+            with zipfile.ZipFile(file, "w") as archive:
+                header = {"format_version": FORMAT_VERSION, "edition": edition}
+                archive.writestr(_HEADER, json.dumps(header))
+                _archives.write(archive, "state", state)
 
         self._folder.mkdir(exist_ok=True)
         path = self._folder / f"{steps:012d}.ckpt"
         write_atomically(path, write)
         # Any with a higher number were found damaged when the run was resumed.
-        kept = [other for other in self._paths() if other <= path][:_KEPT]
-        for other in {*self._paths(), *self._folder.glob(".*.partial")} - set(kept):
+        kept = [other for other in self.paths() if other <= path][:_KEPT]
+        for other in {*self.paths(), *self._folder.glob(".*.ckpt.partial")} - set(kept):
             other.unlink()
+
+    def edition(self) -> int:
+        """Whose defaults the run was begun with. It reads next to nothing."""
+        for path in self.paths():
+            try:
+                with zipfile.ZipFile(path) as archive:
+                    return _header(archive)["edition"]
+            except _DAMAGE:
+                continue
+        return _editions.NEWEST
 
     def load(self) -> dict[str, Any] | None:
         """The newest checkpoint that is whole, or None if there never was one."""
-        paths = self._paths()
+        paths = self.paths()
         for path in paths:
             try:
-                with zipfile.ZipFile(path) as archive:
-                    content = archive.read(_MEMBER)
-            except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, OSError, RuntimeError):
+                archive = zipfile.ZipFile(path)  # A replay is read from it later.
+                version = _header(archive)["format_version"]
+                is_whole = archive.testzip() is None
+            except _DAMAGE:
+                is_whole = False
+            if not is_whole:
                 _log.warning("The checkpoint '%s' is damaged, so it is passed over.", path)
                 continue
-            state = pickle.loads(content)
             require(
-                state["format_version"] <= FORMAT_VERSION,
-                f"'{path}' was written by a newer tfa_ext: upgrade it.",
+                version <= FORMAT_VERSION, f"'{path}' was written by a newer tfa_ext: upgrade it."
             )
-            return state
+            if version > 1:
+                return {**_archives.read(archive, "state"), "format_version": version}
+            with archive, archive.open(_PICKLE) as member:
+                return pickle.load(member)
         if paths:
             raise InputError(
                 f"Every checkpoint in '{self._folder}' is damaged: use a new root_dir."
             )
         return None
 
-    def _paths(self) -> list[Path]:
-        return sorted(self._folder.glob("[0-9]*.ckpt"), reverse=True)
+    def paths(self) -> list[Path]:
+        """Newest first. A copy that a user has renamed is not among them."""
+        found = self._folder.glob("*.ckpt")
+        return sorted((x for x in found if re.fullmatch(r"\d{12,}", x.stem)), reverse=True)
+
+
+def _header(archive: zipfile.ZipFile) -> dict[str, int]:
+    if _PICKLE in archive.namelist():
+        return {"format_version": 1, "edition": 1}
+    return json.loads(archive.read(_HEADER))

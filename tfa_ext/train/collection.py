@@ -137,3 +137,11 @@ class EpisodeTally:
 
     def restart(self) -> None:
         self.totals[:], self.lengths[:] = 0, 0
+
+
+def require_finite(rows: np.ndarray, row_format: RowFormat) -> None:
+    name = row_format.first_non_finite(rows)
+    if name:
+        is_reward = name.startswith(("reward", "discount"))
+        message = faults.BAD_OBSERVATION if name.startswith("observation") else faults.BAD_ACTION
+        raise InputError(faults.BAD_REWARD if is_reward else message)

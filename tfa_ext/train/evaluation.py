@@ -9,7 +9,7 @@ from tf_agents.policies import tf_policy
 
 from tfa_ext._names import LAST
 from tfa_ext.acting import Actor, make_actor
-from tfa_ext.train.collection import Collector, EpisodeTally
+from tfa_ext.train.collection import Collector, EpisodeTally, require_finite
 
 _log = logging.getLogger("tfa_ext")
 _ROWS_AT_ONCE = 256
@@ -59,6 +59,7 @@ class Evaluator:
         first: dict[int, Any] = {}
         while len(first) < collector.width and played < self._step_cap:
             rows = collector.collect(actor, min(_ROWS_AT_ONCE, self._step_cap - played), True)
+            require_finite(rows, collector.format)
             played += len(rows)
             tally.add(collector.format.rewards(rows), rows["next_step_type"] == LAST)
             first = {i: total for i, total, _ in reversed(tally.finished)}

@@ -10,12 +10,13 @@ import tensorflow as tf
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext._errors import require
-from tfa_ext._names import MASK_KEY, MID
+from tfa_ext import _paths
+from tfa_ext._names import FIRST, MASK_KEY, MID
 from tfa_ext._tensors import Nest, unwrapped
 from tfa_ext.agents import ModularAgent
 from tfa_ext.distributions import split_mask
 from tfa_ext.policies.base import ACCRUED, PREFERENCE
+from tfa_ext.train import export_folder
 
 
 def export_policy(agent: ModularAgent, path: str | os.PathLike) -> None:
@@ -23,20 +24,25 @@ def export_policy(agent: ModularAgent, path: str | os.PathLike) -> None:
 
     `act(observation=...)` maps a batch of raw observations to the environment's own actions. Where
     they apply it also takes `mask`, `state`, `preference` and `reward`. With a state, which starts
-    as `initial_state(batch_size)`, it returns (action, state). An earlier export there is replaced.
+    as `initial_state(batch_size)`, it returns (action, state).
+    Only an earlier export of tfa_ext, with nothing else in its folder, is ever replaced.
     """
-    path = Path(path).absolute()
-    is_export = (path / "saved_model.pb").exists()
-    require(
-        is_export or not path.exists() or (path.is_dir() and not any(path.iterdir())),
-        f"'{path}' holds something other than an exported policy: choose another folder.",
-    )
+    _paths.require_loadable(path)
+    path = Path(path).resolve()
+    export_folder.require_replaceable(path)
     partial = path.with_name(f".{path.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    Interface(agent.policy).save(partial)
-    if is_export:
-        shutil.rmtree(path)
-    partial.replace(path)
+    export_folder.require_replaceable(partial, is_a_runs=True)
+    with _paths.writing(path, tf.errors.OpError):
+        try:
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir(parents=True)
+            with _paths.literal(partial) as folder:
+                Interface(agent.policy).save(folder)
+            if path.exists():
+                shutil.rmtree(path)
+            partial.replace(path)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
 
 
 class Interface:
@@ -57,6 +63,11 @@ class Interface:
         module.act = tf.function(self._act, autograph=False)
         traced = [module.act.get_concrete_function(**form) for form in self._forms]
         module.weights = list(traced[0].variables)
+        parts = tf.train.TrackableView(self._policy).descendants()
+        if tables := [
+            x for x in parts if isinstance(x, tf.saved_model.experimental.TrackableResource)
+        ]:
+            module.tables = tables  # Those of lookup layers.
         if width:
             module.initial_state = tf.function(
                 lambda batch_size: tf.zeros([tf.cast(batch_size, tf.int32), width]), autograph=False
@@ -79,7 +90,8 @@ class Interface:
         if self._has_mask:
             parts["observation"], parts["mask"] = split_mask(time_step.observation)
         if self._sizes:
-            parts["state"] = self._pack(state)
+            is_first = np.asarray(time_step.step_type)[:, np.newaxis] == FIRST
+            parts["state"] = np.where(is_first, 0, self._pack(state))
         parts["reward"] = np.column_stack(tf.nest.flatten(time_step.reward))
         given, specs = _named({key: parts[key] for key in self._forms[0]}), _named(self._forms[0])
         return {name: np.asarray(x, specs[name].dtype.as_numpy_dtype) for name, x in given.items()}

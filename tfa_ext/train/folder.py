@@ -6,29 +6,43 @@ import importlib.metadata
 import json
 import os
 import platform
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from tfa_ext import _paths
 from tfa_ext._errors import InputError, require
-from tfa_ext.train.checkpoints import FORMAT_VERSION, Checkpoints, write_atomically
+from tfa_ext.config import bindings
+from tfa_ext.train import front
+from tfa_ext.train.checkpoints import FORMAT_VERSION, Checkpoints
 
 _PACKAGES = ("tfa_ext", "tensorflow", "tf-agents", "gymnasium", "numpy")
-_RESULTS = ("result.json", "metrics.csv", "policy")
+_RESULTS = ("result.json", "metrics.csv", "policy", *front.FILES)
 
 
 class RunFolder:
-    """`settings` are what must stay the same when a run goes on, and `config` is their gin text."""
+    """Nothing is written until it is `locked`.
 
-    def __init__(self, path: str | os.PathLike, config: str, settings: Mapping[str, str]) -> None:
-        self.path, self._config, self._settings = Path(path), config, dict(settings)
+    Attributes:
+      edition: whose defaults the run in it is built with. See `_editions`.
+    """
+
+    def __init__(self, path: str | os.PathLike) -> None:
+        self.path, self.policy = Path(path), Path(path, "policy")
         self.checkpoints = Checkpoints(self.path / "checkpoints")
-        self._has_saved = False
+        self.edition, self._has_saved = self.checkpoints.edition(), False
+
+    def describe(self, config: str, settings: Mapping[str, str]) -> None:
+        """`settings` must stay the same when a run goes on, and `config` is their gin text."""
+        self._config, self._settings = config, dict(settings)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """The system frees the lock however the process ends."""
         require(not self.path.is_file(), f"root_dir must be a folder, but '{self.path}' is a file.")
+        if not self.checkpoints.paths():
+            _paths.require_loadable(self.path)
         self.path.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
@@ -54,6 +68,8 @@ class RunFolder:
             )
             return None
         before, now = state["settings"], self._settings
+        if state["format_version"] == 1:  # It lost any binding that held an infinity.
+            before = {k: x for k, x in now.items() if re.search(r"\binf\b", x)} | before
         changes = [
             f"\n  {key}: {before.get(key, '(not set)')} -> {now.get(key, '(not set)')}"
             for key in sorted(before.keys() | now.keys())
@@ -69,24 +85,33 @@ class RunFolder:
     def save(self, steps: int, state: dict[str, Any]) -> None:
         if not self._has_saved:
             self._write("config.gin", self._config)
-        self.checkpoints.save(steps, {"settings": self._settings, **state})
+        self.checkpoints.save(steps, {"settings": self._settings, **state}, self.edition)
         if not self._has_saved:  # A finished run that is extended is unfinished again.
             (self.path / "result.json").unlink(missing_ok=True)
         self._has_saved = True
 
+    def repair_config(self) -> None:
+        path = self.path / "config.gin"
+        text = path.read_bytes().decode("utf-8-sig", "replace") if path.exists() else None
+        if text is None or not bindings.have_same_settings(text, self._config):
+            self._write(path.name, self._config)
+
     def read_result(self) -> dict[str, Any] | None:
+        """None if it is missing or damaged."""
         try:
-            return json.loads((self.path / "result.json").read_bytes())
+            result = json.loads((self.path / "result.json").read_bytes(), parse_constant=int)
         except (FileNotFoundError, ValueError):
             return None
+        return result if isinstance(result, dict) and "eval_return_mean" in result else None
 
     def write_result(self, figures: Mapping[str, Any]) -> dict[str, Any]:
         versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
         versions["python"] = platform.python_version()
         result = {**figures, "versions": versions, "format_version": FORMAT_VERSION}
-        text = json.dumps(result, indent=2)
+        finite = json.loads(json.dumps(result), parse_constant=lambda _: None)  # JSON has no NaN.
+        text = json.dumps(finite, indent=2)
         self._write("result.json", f"{text}\n")
-        return json.loads(text)
+        return finite
 
     def _write(self, name: str, text: str) -> None:
-        write_atomically(self.path / name, lambda file: file.write(text.encode()))
+        _paths.write_atomically(self.path / name, lambda file: file.write(text.encode()))

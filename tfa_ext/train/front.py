@@ -11,9 +11,11 @@ import numpy as np
 
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
+from tfa_ext._limits import MOST_COPIES, require_within
+from tfa_ext._paths import write_atomically
 from tfa_ext.scalarizers import PerObjective, in_order
-from tfa_ext.train.checkpoints import write_atomically
 
+FILES = ("front.csv", "front.png")
 _MOST_PANELS = 15
 
 
@@ -33,6 +35,7 @@ class Front:
         self, preferences: int = 201, episodes: int = 3, reference_point: PerObjective | None = None
     ) -> None:
         require(preferences >= 2 and episodes >= 1, "A front needs 2 preferences and 1 episode.")
+        require_within("Front.preferences", preferences, 2, MOST_COPIES)
         self._count, self.episodes, self._reference = preferences, episodes, reference_point
 
     def build(self, names: Sequence[str]) -> None:
@@ -43,6 +46,12 @@ class Front:
         self._names = names
         if self._reference is not None:
             self._reference = in_order(self._reference, names, "Front.reference_point")
+
+    def is_whole(self, folder: Path) -> bool:
+        table, picture = (
+            x.read_bytes() if x.is_file() else b"" for x in map(folder.joinpath, FILES)
+        )
+        return len(table.splitlines()) > self._count and picture.endswith(b"IEND\xaeB`\x82")
 
     def write(self, folder: Path, play: Callable[[np.ndarray], np.ndarray]) -> dict[str, Any]:
         """`play` gives the mean return at a preference. Returns the figures for `result.json`."""

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.policies import tf_policy
 
+from tfa_ext import _paths
 from tfa_ext._errors import InputError, require
 from tfa_ext.train.export import Interface
 
@@ -15,14 +16,9 @@ _STEPS = 100
 
 def convert_and_check(policy: tf_policy.TFPolicy, environment: Any, folder: Path) -> int:
     """Writes `policy.tflite` into the export. Returns how many steps all three agreed on."""
-    try:
-        model = tf.lite.TFLiteConverter.from_saved_model(str(folder)).convert()
-    except Exception as error:  # The converter's own exception class is not public.
-        reason = str(error).strip().splitlines()[-1][:200]
-        raise InputError(
-            f"The SavedModel is written, but TFLite cannot convert it: {reason}"
-        ) from None
-    saved, interface = tf.saved_model.load(str(folder)), Interface(policy)
+    with _paths.literal(folder) as loadable:
+        model, saved = _converted(loadable), tf.saved_model.load(str(loadable))
+    interface = Interface(policy)
     forms = (
         saved.signatures["serving_default"],
         tf.lite.Interpreter(model_content=model).get_signature_runner(),
@@ -38,5 +34,15 @@ def convert_and_check(policy: tf_policy.TFPolicy, environment: Any, folder: Path
                 is_same = np.allclose(outputs[name], expected, 1e-3, 1e-3)
                 require(is_same, f"The export in '{folder}' differs from the policy in {name}.")
         now, state = environment.step(action), step.state
-    (folder / "policy.tflite").write_bytes(model)
+    _paths.write_atomically(folder / "policy.tflite", lambda file: file.write(model))
     return _STEPS * environment.batch_size
+
+
+def _converted(folder: Path) -> bytes:
+    try:
+        return tf.lite.TFLiteConverter.from_saved_model(str(folder)).convert()
+    except Exception as error:  # The converter's own exception class is not public.
+        reason = str(error).strip().splitlines()[-1][:200]
+        raise InputError(
+            f"The SavedModel is written, but TFLite cannot convert it: {reason}"
+        ) from None

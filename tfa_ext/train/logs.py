@@ -1,7 +1,10 @@
 """`metrics.csv`, and TensorBoard events beside it."""
 
+import codecs
+import contextlib
 import csv
 import io
+import logging
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,8 +14,9 @@ import numpy as np
 import tensorflow as tf
 from tensorboard.plugins.histogram.summary_v2 import histogram_pb
 
-from tfa_ext.train.checkpoints import write_atomically
+from tfa_ext._paths import write_atomically, writing
 
+_log = logging.getLogger("tfa_ext")
 COLUMNS = (
     "env_steps",
     "episodes",
@@ -38,21 +42,33 @@ class Logs:
         self.rows = list(rows)
         self._columns = dict.fromkeys([*COLUMNS, *(name for row in self.rows for name in row)])
         self._events: Any = None
+        self._events_path = folder / f"events.out.tfevents.{time.time():.6f}"
         self._unwritten: list[Any] = []
+
+    def rewind(self) -> None:
+        """For a run that goes on: drops from the file what came after the rows."""
         if self.rows or self._path.exists():
             self._rewrite()
+
+    def repair(self) -> None:
+        """For a finished run: writes again what is lost, and leaves alone what may be an edit."""
+        found = self._path.read_bytes() if self._path.exists() else b""
+        whole = self._whole()
+        if found != whole and (whole.startswith(found) or b"\0" in found):
+            self._rewrite()
+        elif found.removeprefix(codecs.BOM_UTF8).split() != whole.split():
+            _log.warning(
+                "'%s' is damaged or edited: delete it to have it written again.", self._path
+            )
+        if not any(path.stat().st_size for path in self._folder.glob("events.out.tfevents.*")):
+            for row in self.rows:
+                self._write_event(_event(row))
 
     def add(self, figures: Mapping[str, Any]) -> None:
         """Figures that are not scalars go to TensorBoard alone, as histograms."""
         row = {name: _plain(x) for name, x in figures.items() if np.ndim(x) == 0}
-        event = tf.compat.v1.Event(wall_time=time.time(), step=row["env_steps"])
-        for name, figure in figures.items():
-            if name in row:
-                event.summary.value.add(tag=name, simple_value=row[name])
-            else:
-                event.summary.MergeFromString(histogram_pb(name, figure).SerializeToString())
         self.rows.append(row)
-        self._unwritten.append(event)
+        self._unwritten.append(_event({**figures, **row}))
 
     def flush(self) -> None:
         """Writes what was added to both files."""
@@ -65,34 +81,49 @@ class Logs:
             self._columns = columns
             self._rewrite()
         else:
-            with self._path.open("ab") as file:
+            with writing(self._path), self._path.open("ab") as file:
                 file.write(self._encoded(rows))
         for event in events:
             self._write_event(event)
 
     def close(self) -> None:
         if self._events:
-            self._events.close()
+            with contextlib.suppress(tf.errors.OpError):  # Each event was flushed, or has failed.
+                self._events.close()
 
     def _write_event(self, event: Any) -> None:
         """`tf.summary` would take as long for a row as several small updates do."""
-        if self._events is None:
-            name = f"events.out.tfevents.{time.time():.6f}"
-            self._events = tf.io.TFRecordWriter(str(self._folder / name))
-            first = tf.compat.v1.Event(wall_time=event.wall_time, file_version="brain.Event:2")
-            self._events.write(first.SerializeToString())
-        self._events.write(event.SerializeToString())
-        self._events.flush()
+        with writing(self._events_path, tf.errors.OpError):
+            if self._events is None:
+                self._events = tf.io.TFRecordWriter(str(self._events_path.absolute()))
+                first = tf.compat.v1.Event(wall_time=event.wall_time, file_version="brain.Event:2")
+                self._events.write(first.SerializeToString())
+            self._events.write(event.SerializeToString())
+            self._events.flush()
 
     def _rewrite(self) -> None:
+        write_atomically(self._path, lambda file: file.write(self._whole()))
+
+    def _whole(self) -> bytes:
         # A name that a user chose always comes after a prefix, so none can pass for a formula.
-        header = {name: name for name in self._columns}
-        write_atomically(self._path, lambda file: file.write(self._encoded([header, *self.rows])))
+        header = io.StringIO()
+        csv.writer(header).writerow(self._columns)  # Only this line end has both CR and LF quoted.
+        return f"{header.getvalue()[:-2]}\n".encode() + self._encoded(self.rows)
 
     def _encoded(self, rows: list[dict[str, Any]]) -> bytes:
         text = io.StringIO()
         csv.DictWriter(text, self._columns, lineterminator="\n").writerows(rows)
         return text.getvalue().encode()
+
+
+def _event(figures: Mapping[str, Any]) -> Any:
+    event = tf.compat.v1.Event(wall_time=time.time(), step=figures["env_steps"])
+    for name, figure in figures.items():
+        if np.ndim(figure):
+            event.summary.MergeFromString(histogram_pb(name, figure).SerializeToString())
+        else:
+            event.summary.value.add(tag=name, simple_value=figure)
+    return event
 
 
 def _plain(figure: Any) -> int | float:

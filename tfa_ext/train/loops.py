@@ -9,12 +9,14 @@ from tf_agents.trajectories import trajectory
 
 from tfa_ext import _seeds
 from tfa_ext._errors import require
+from tfa_ext._names import UNRECORDED
 from tfa_ext._tensors import direct_call, unwrapped
 from tfa_ext.acting import Actor, make_actor
 from tfa_ext.environments import CompiledEnvironment
 from tfa_ext.policies.base import NOT_FINITE
 from tfa_ext.policies.warmup import WarmupPolicy
 from tfa_ext.replay import RecentMemory
+from tfa_ext.replay.rows import LOG_PROBABILITY
 from tfa_ext.train.collection import Collector
 from tfa_ext.train.schedule import UpdateSchedule
 from tfa_ext.train.updates import Outcome, ReportFormat
@@ -46,13 +48,21 @@ class Loop:
 
 
 class SteppedLoop(Loop):
-    """Serves any environment and schedule."""
+    """Serves any environment and schedule. `is_observed` says that a user's code sees the rows."""
 
-    def __init__(self, environment: Any, schedule: UpdateSchedule, seed: int) -> None:
+    def __init__(
+        self, environment: Any, schedule: UpdateSchedule, seed: int, is_observed: bool
+    ) -> None:
         self._schedule, self._policy = schedule, schedule.agent.collect_policy
         self._collector = Collector(environment, self._policy)
         self._random = np.random.default_rng(seed)
-        self._actor = make_actor(self._policy, environment.batch_size, self._random)
+        is_spared = _updates_know_the_chances(schedule) and not is_observed
+        self._actor = make_actor(
+            self._policy,
+            environment.batch_size,
+            self._random,
+            constants={LOG_PROBABILITY: UNRECORDED} if is_spared else None,
+        )
         self._warmup: Actor | None = None
         schedule.updates.actor = self._actor
 
@@ -81,7 +91,10 @@ class SteppedLoop(Loop):
     def set_state(self, state: dict[str, Any]) -> bool:
         self._random.bit_generator.state = state["random"]
         self._actor.set_state(state["actor"])
-        return self._collector.set_state(state["collector"])
+        episodes_go_on = self._collector.set_state(state["collector"])
+        if not episodes_go_on:
+            self._schedule.break_off()
+        return episodes_go_on
 
 
 class FusedLoop(Loop):
@@ -93,11 +106,18 @@ class FusedLoop(Loop):
         state = unwrapped(self._agent.collect_policy.get_initial_state(environment.batch_size))
         self._state = tf.nest.map_structure(lambda x: tf.Variable(x, trainable=False), state)
         self._variables = tf.nest.flatten((environment.situation, self._state))
-        self._call = direct_call(self._iterate, [tf.TensorSpec([], tf.bool)], jit_compile=True)
+        self._call: Any = None
 
     def iterate(self, summarize: bool) -> tuple[np.ndarray, Outcome | None]:
         schedule = self._schedule
-        words, report, is_finite = self._call(summarize)
+
+        def first_call() -> list[np.ndarray]:
+            specs = [tf.TensorSpec([], tf.bool)]
+            self._call = direct_call(self._iterate, specs, self._agent.jit_compile)
+            return self._call(summarize)
+
+        attempt = self._agent.compilation.attempt
+        words, report, is_finite = self._call(summarize) if self._call else attempt(first_call)
         outcome = self._reports.unpack(report[np.newaxis], summarize)
         require(is_finite, NOT_FINITE)
         rows = words.view(schedule.collected.dtype)[..., 0]
@@ -154,7 +174,19 @@ class FusedLoop(Loop):
         return tf.ensure_shape(rows.stack(), shape)
 
 
-def make_loop(environment: Any, schedule: UpdateSchedule, seed: int) -> Loop:
+def _updates_know_the_chances(schedule: UpdateSchedule) -> bool:
+    """Whether each update begins with the very policy that drew its whole batch."""
+    agent = schedule.agent
+    return (
+        agent.update.reads_log_probability
+        and not agent.update.accepts_stale_data
+        and getattr(agent.collect_policy, "samples_plainly", False)
+        and schedule.memory.is_on_policy
+        and schedule.is_one_update_per_rollout
+    )
+
+
+def make_loop(environment: Any, schedule: UpdateSchedule, seed: int, is_observed: bool) -> Loop:
     inner = getattr(environment, "inner", None)
     if isinstance(inner, CompiledEnvironment):
         is_plain = type(schedule.memory) is RecentMemory and schedule.is_one_update_per_rollout
@@ -164,4 +196,4 @@ def make_loop(environment: Any, schedule: UpdateSchedule, seed: int) -> Loop:
             "The environment is stepped from Python: one XLA program needs jit_compile, a "
             "RecentMemory, and one update for each batch of rows."
         )
-    return SteppedLoop(environment, schedule, seed)
+    return SteppedLoop(environment, schedule, seed, is_observed)

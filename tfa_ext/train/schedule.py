@@ -1,26 +1,31 @@
 """When to train, and on what: the link between a stream of experience and an agent."""
 
+import logging
 import numbers
 import os
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfa_ext import _seeds, schedules
+from tfa_ext import _limits, _seeds, schedules
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import InputError, require
 from tfa_ext._names import LAST
-from tfa_ext.agents import ModularAgent, faults, summaries
-from tfa_ext.replay import Memory, RecentMemory, ReverbStore, UniformMemory
+from tfa_ext._transitions import NO_FINAL_OBSERVATION
+from tfa_ext.agents import ModularAgent, summaries
+from tfa_ext.replay import Memory, RecentMemory, ReverbStore, UniformMemory, streams
 from tfa_ext.replay.base import Sample, Unit, Window
-from tfa_ext.replay.rows import RowFormat
+from tfa_ext.replay.rows import LOG_PROBABILITY, RowFormat
 from tfa_ext.replay.tables import moved_to
 from tfa_ext.schedules import Count
+from tfa_ext.train.collection import require_finite
 from tfa_ext.train.updates import CompiledUpdates, Outcome
 
-_LONGEST_CHUNK = 1024
+_log = logging.getLogger("tfa_ext")
+LONGEST_CHUNK = 1024
 _THREADS = "TF_NUM_INTEROP_THREADS"
 # A graph that calls the observer holds one thread meanwhile, and on one core there is no other.
 if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1:
@@ -90,7 +95,11 @@ class UpdateSchedule:
         self._counted = dict(self.seen)  # The part of `seen` that the agent's counters have.
         self._last_update, self._was_offline = 0, False
         self.upcoming: np.ndarray | None = None
+        self._newest: np.ndarray | None = None  # The row that a driver gave last.
+        self._untrained_rows, self._has_warned_of_ends = 0, False
+        self._bootstrapping = agent.update.bootstrapping
         self._read_options()
+        self.require_room(1)
 
     def __call__(self, trajectory: Trajectory) -> Any:
         """Takes one row from a driver, with outer shape [B] or none, eagerly or in a graph."""
@@ -105,15 +114,22 @@ class UpdateSchedule:
                 self(tf.nest.pack_sequence_as(trajectory, leaves))
 
             return tf.py_function(observe, tf.nest.flatten(trajectory), [])
-        self.add(self.collected.pack(trajectory).reshape(1, -1))
+        row = self._pack(trajectory).reshape(1, -1)
+        if self._newest is not None and self._newest.shape == row.shape:
+            pair = streams.joined([self._newest, row])
+            self.seen["episodes"] += streams.count_unmarked_ends(pair, self._bootstrapping)
+        self.add(row)
+        self._newest = row
         self._write(self.train_if_due(bool(tf.summary.should_record_summaries())))
         self.sync()
         return None
 
     def experience(self, trajectory: Trajectory) -> Counts:
-        """Stores recorded rows, [T] or [B, T], boundary rows included. It never trains or counts.
+        """Stores recorded rows, [T] or [B, T]. It never trains or counts.
 
-        `policy_info` may be (). Recurrent states are then worked out from zero at the first row.
+        An episode needs its boundary row only where its return bootstraps, as at a time limit.
+        `policy_info` may be (). Recurrent states are then worked out from zero at the first row,
+        and actions count as the present policy's.
         """
         shapes = {np.shape(leaf)[:1] for leaf in tf.nest.flatten(trajectory)}
         require(len(shapes) == 1, f"The fields of the experience differ in length: {shapes}.")
@@ -124,10 +140,18 @@ class UpdateSchedule:
             checked._replace(policy_info=trajectory.policy_info)
         )
         rows = np.atleast_2d(self._stored.pack(complete)).T.copy()
-        _require_finite(rows, self._stored)
-        self.memory.add(rows, is_new_source=True)
-        self._was_offline, self.upcoming = True, None
+        require_finite(rows, self._stored)
+        streams.count_unmarked_ends(rows, self._bootstrapping)
+        streams.close_abandoned(rows)
+        self._warn_of_losses(rows)
+        ending = streams.closed(rows, self._bootstrapping)
+        self.memory.add(ending if len(ending) > len(rows) else rows, is_new_source=True)
+        self.break_off()
         return self.counts()
+
+    def break_off(self) -> None:
+        """Says that the next rows do not follow on from those so far."""
+        self._was_offline, self.upcoming, self._newest = True, None, None
 
     def update(self) -> Counts:
         """Trains once, whatever the schedule says."""
@@ -147,7 +171,7 @@ class UpdateSchedule:
 
     def add(self, rows: np.ndarray, upcoming: np.ndarray | None = None) -> None:
         """Stores and counts records, [T, B]. See `Memory.sample` for `upcoming`."""
-        _require_finite(rows, self.collected)
+        require_finite(rows, self.collected)
         if self.agent.update.early:
             rows = self._with_bootstraps(rows)
             upcoming = None if upcoming is None else self._with_bootstraps(upcoming[np.newaxis])[0]
@@ -156,7 +180,7 @@ class UpdateSchedule:
         self.count(rows)
 
     def count(self, rows: np.ndarray) -> None:
-        boundaries, seen = np.count_nonzero(rows["step_type"] == LAST), self.seen
+        boundaries, seen = int(np.count_nonzero(rows["step_type"] == LAST)), self.seen
         seen["rows"] += len(rows)
         seen["episodes"] += boundaries
         seen["timesteps"] += rows.size - boundaries
@@ -197,9 +221,22 @@ class UpdateSchedule:
     def rows_until_due(self, width: int) -> int:
         """How many rows can be collected from `width` environments without passing an update."""
         if self.unit == "episodes":
-            return _LONGEST_CHUNK
+            return LONGEST_CHUNK
         per_row = 1 if self.unit == "rows" else width
-        return int(min(max(-(-min(self._missing(), 2**62) // per_row), 1), _LONGEST_CHUNK))
+        return int(min(max(-(-min(self._missing(), 2**62) // per_row), 1), LONGEST_CHUNK))
+
+    def require_room(self, width: int) -> None:
+        """Refuses batches that are too large, given the number of environments."""
+        each = width if self.unit == "rows" else self.agent.update.window or 1
+        rows = self.repeats * self.batch_size * each
+        what, fix = f"A call with {rows:,} rows", "lower UpdateSchedule.batch_size or repeats"
+        limit = _limits.MOST_ROWS
+        require(rows <= limit, f"{what} is past the limit of {limit:,}: {fix}.")
+        # A sample is copied twice, and the widest layer has at least an input and an output.
+        weights = [w for network in self.agent.networks.values() for w in network.weights]
+        widest = max(w.shape[-1] if w.shape.rank else 1 for w in weights)
+        size = 3 * rows * self._stored.dtype.itemsize + 8 * widest * rows / self.repeats
+        _limits.require_room(size, what, fix)
 
     def take_uncounted(self) -> tuple[int, int]:
         """The timesteps and episodes that the agent's counters lack, for the caller to add."""
@@ -249,12 +286,39 @@ class UpdateSchedule:
     def train_on(self, sample: Sample, summarize: bool) -> Outcome:
         outcome = self.updates(sample, *self.take_uncounted(), summarize)
         self.seen["updates"] += outcome.updates
+        self._untrained_rows = 0
         if sample.keys is not None:
             require(outcome.errors.size, "Priorities need an objective that fits a value.")
             self.memory.update_priorities(sample.keys.ravel(), outcome.errors.ravel())
         if self._has_schedules:
             self._read_options()
         return outcome
+
+    def _pack(self, trajectory: Trajectory) -> np.ndarray:
+        """Another policy records no chances, so its actions count as the present policy's."""
+        info = trajectory.policy_info
+        is_recorded = isinstance(info, Mapping) and LOG_PROBABILITY in info
+        if is_recorded or not self.agent.update.reads_log_probability:
+            return self.collected.pack(trajectory)
+        require(not self.agent.update.accepts_stale_data, "VTrace needs its own collect_policy.")
+        bare = self.collected.without_info(LOG_PROBABILITY)
+        rows = self._annotate(bare.unpack(bare.pack(trajectory).reshape(-1, 1)))
+        info = {name: rows.policy_info[name] for name in self.collected.spec.policy_info}
+        return self.collected.pack(rows._replace(policy_info=info))
+
+    def _warn_of_losses(self, rows: np.ndarray) -> None:
+        before, capacity = self._untrained_rows, self.memory.capacity
+        self._untrained_rows += rows.size
+        if before <= capacity < self._untrained_rows and not self.memory.is_on_policy:
+            _log.warning(
+                "%d recorded rows were given to a memory of %d, which drops the oldest: raise its "
+                "capacity.",
+                *(self._untrained_rows, capacity),
+            )
+        is_lost = streams.is_last_step(rows[-1]) & self._bootstrapping.applies(rows["discount"][-1])
+        if is_lost.any() and not self._has_warned_of_ends:
+            self._has_warned_of_ends = True
+            _log.warning("A recording's last step is left out. %s", NO_FINAL_OBSERVATION)
 
     def _with_bootstraps(self, rows: np.ndarray) -> np.ndarray:
         annotated = self._annotate(self.collected.unpack(rows.reshape(-1, 1)))
@@ -274,11 +338,3 @@ def _check_frequency(frequency: Any) -> None:
         or (is_number and (frequency <= 1 or float(frequency).is_integer())),
         f"UpdateSchedule.frequency must be a count, a share in (0, 1] or 'never': {frequency!r}.",
     )
-
-
-def _require_finite(rows: np.ndarray, row_format: RowFormat) -> None:
-    name = row_format.first_non_finite(rows)
-    if name:
-        is_reward = name.startswith(("reward", "discount"))
-        message = faults.BAD_OBSERVATION if name.startswith("observation") else faults.BAD_ACTION
-        raise InputError(faults.BAD_REWARD if is_reward else message)

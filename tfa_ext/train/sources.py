@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from tfa_ext import _editions
 from tfa_ext._errors import require
 from tfa_ext.environments import load
 from tfa_ext.environments.adapters import as_batched
@@ -14,13 +15,16 @@ from tfa_ext.environments.adapters import as_batched
 class EnvironmentSource:
     """None stands for `load` as gin has it."""
 
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Any, edition: int) -> None:
+        self._edition = edition
         if given is None or isinstance(given, str):
             given = load if given is None else functools.partial(load, given)
         self._given, self.is_factory = given, callable(given)
 
     def make(self, seed: int) -> Any:
-        return as_batched(_call_seeded(self._given, seed) if self.is_factory else self._given, seed)
+        with _editions.building(self._edition):
+            made = _call_seeded(self._given, seed) if self.is_factory else self._given
+            return as_batched(made, seed)
 
     @contextlib.contextmanager
     def opened(self, seed: int) -> Iterator[Any]:

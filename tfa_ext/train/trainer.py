@@ -1,6 +1,7 @@
 """A whole run: collect, learn, log, evaluate, checkpoint and export."""
 
 import contextlib
+import logging
 import os
 import random
 import time
@@ -10,12 +11,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _seeds
+from tfa_ext import _editions, _paths, _seeds
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import InputError, require
 from tfa_ext.agents import ModularAgent
 from tfa_ext.config import bindings
-from tfa_ext.train import signals
+from tfa_ext.train import export_folder, forecast, migrations, signals
 from tfa_ext.train.evaluation import Evaluator
 from tfa_ext.train.export import export_policy
 from tfa_ext.train.folder import RunFolder
@@ -26,7 +27,12 @@ from tfa_ext.train.progress import Progress
 from tfa_ext.train.schedule import UpdateSchedule
 from tfa_ext.train.sources import EnvironmentSource, make_part
 
+_log = logging.getLogger("tfa_ext")
 _LARGEST_SAVING_SHARE = 0.05
+_EARLIER_DEFAULTS = (
+    " If the program is unchanged, give Trainer functions that make the environment and the agent,"
+    " so that it builds them with the defaults that the run began with."
+)
 
 
 @configurable
@@ -85,17 +91,20 @@ class Trainer:
         tf.keras.utils.set_random_seed(_seeds.derive(seed, "globals"))
         self._steps, self._seed, self._callbacks = steps, seed, callbacks
         self._checkpoint_seconds, self._shows_progress = checkpoint_seconds, progress
-        self._source = self._eval_source = EnvironmentSource(environment)
+        self._folder = RunFolder(root_dir)
+        edition = self._folder.edition
+        self._source = self._eval_source = EnvironmentSource(environment, edition)
         self._log_interval = log_interval or max(steps // 100, 1)
         self._eval_interval = -(-steps // 5) if eval_interval is None else eval_interval
         if eval_environment is not None and eval_environment is not environment:
-            self._eval_source = EnvironmentSource(eval_environment)
+            self._eval_source = EnvironmentSource(eval_environment, edition)
         elif not self._source.is_factory:
             require(not eval_interval, "eval_interval needs an eval_environment, or a factory.")
             self._eval_interval = 0
         self.environment = self._source.make(self._seed_for("training"))
         specs = self.environment.time_step_spec(), self.environment.action_spec()
-        self.agent = make_part(agent, ModularAgent, "agent", self._seed_for("agent"), *specs)
+        with _editions.building(edition):
+            self.agent = make_part(agent, ModularAgent, "agent", self._seed_for("agent"), *specs)
         self.schedule = make_part(
             schedule or UpdateSchedule,
             UpdateSchedule,
@@ -107,6 +116,7 @@ class Trainer:
         self._evaluator = Evaluator(self.agent.policy, eval_step_cap)
         self._eval_episodes = eval_episodes
         width, row_format = self.environment.batch_size, self.schedule.collected
+        self.schedule.require_room(width)
         self._progress = Progress(width, row_format, observers, metrics)
         if self._eval_source is not self._source:
             with self._eval_environment("trial"):  # A mistake should not wait for the first use.
@@ -120,10 +130,10 @@ class Trainer:
         bindings.warn_of_unused()
         settings = {**bindings.settings(), "seed": str(seed), "environments": str(width)}
         settings |= {"--actors": "given"} if self.has_actors else {}
-        self._folder = RunFolder(root_dir, bindings.text(), settings)
+        self._folder.describe(bindings.text(), settings)
 
     def run(self) -> dict[str, Any]:
-        """Returns what `result.json` holds. A finished run is left exactly as it is.
+        """Returns what `result.json` holds. Of a finished run, only what is lost is written again.
 
         On Ctrl-C or SIGTERM it saves, and then lets the signal take its usual course.
         """
@@ -131,20 +141,26 @@ class Trainer:
             if self._source.is_factory:
                 stack.callback(self.environment.close)
             state, result = self._folder.load(), self._folder.read_result()
-            if state and state["has_ended"] and state["steps"] >= self._steps and result:
-                self._restore_variables(state["variables"])
-                return result
+            state = state and migrations.upgraded(state, self.agent)
+            self._logs = Logs(self._folder.path, state["rows"] if state else ())
+            stack.callback(self._logs.close)
+            if state:
+                self._restore_variables(state)
+                if state["has_ended"] and state["steps"] >= self._steps and result:
+                    self._repair()
+                    return result
+            export_folder.require_replaceable(self._folder.policy, is_a_runs=True)
             self.schedule.memory.open(self._folder.path)
             if not self.has_actors:
                 stack.callback(self.schedule.memory.close)
             self._loop = self._make_loop()
-            self._logs = Logs(self._folder.path, state["rows"] if state else ())
-            stack.callback(self._logs.close)
+            self._logs.rewind()
             if state:
                 self._restore(state)
+            del state  # It may hold a second copy of the replay.
             with signals.deferred() as caught:
                 self._train(caught)
-            export_policy(self.agent, self._folder.path / "policy")
+            self._export()
             written = self._folder.write_result(self._result())
         return written
 
@@ -153,7 +169,7 @@ class Trainer:
         state = self._folder.checkpoints.load()
         if state is None:
             raise InputError(f"'{self._folder.path}' holds no checkpoint.")
-        self._restore_variables(state["variables"])
+        self._restore_variables(migrations.upgraded(state, self.agent))
 
     def evaluate(self, episodes: int, seed: int = 0) -> np.ndarray:
         """The greedy policy's return in each of at least `episodes` episodes."""
@@ -161,11 +177,33 @@ class Trainer:
             return self._evaluator(environment, episodes).returns
 
     def _make_loop(self) -> Loop:
-        return make_loop(self.environment, self.schedule, self._seed_for("acting"))
+        seed, is_observed = self._seed_for("acting"), bool(self._progress.observers)
+        return make_loop(self.environment, self.schedule, seed, is_observed)
+
+    def _repair(self) -> None:
+        self._folder.repair_config()
+        self._logs.repair()
+        if export_folder.clear_if_damaged(self._folder.policy):
+            self._export()
+        if self._front and not self._front.is_whole(self._folder.path):
+            self._sweep()
+
+    def _export(self) -> None:
+        policy = self._folder.policy
+        export_folder.clear_if_damaged(policy)
+        with _paths.literal(self._folder.path) as folder:
+            export_policy(self.agent, folder / policy.name)
+        if not _paths.matches_itself(policy):
+            _log.warning(
+                "TensorFlow takes '%s' for a pattern: copy it elsewhere to load it.", policy
+            )
 
     def _train(self, caught: list[int]) -> None:
         seen, schedule, progress = self.schedule.seen, self.schedule, self._progress
-        save_at = 0.0
+        save_at, width = 0.0, self.environment.batch_size
+        has_warned = self._has_ended or forecast.warn_if_no_update(schedule, self._steps, width)
+        if not self._has_ended:
+            forecast.warn_of_spent_rates(self.agent, self._steps - seen["timesteps"])
         progress.start(seen["timesteps"], self._steps, self._shows_progress)
         try:
             while not (self._has_ended or caught):
@@ -185,6 +223,11 @@ class Trainer:
             self._save()
         finally:
             progress.close(seen["timesteps"])
+        if not (has_warned or caught or seen["updates"] or schedule.frequency == np.inf):
+            _log.warning(
+                "The run ended at %d steps, before a batch of %d %s was ready to learn from.",
+                *(seen["timesteps"], schedule.batch_size, schedule.unit),
+            )
 
     def _log(self) -> None:
         steps, interval = self.schedule.seen["timesteps"], self._eval_interval
@@ -234,6 +277,7 @@ class Trainer:
             "wall_seconds": round(self._progress.wall_seconds, 3),
             **self._scores,
             **self._sweep(),
+            "networks": self.agent.describe_networks(),
             "seed": self._seed,
         }
 
@@ -256,7 +300,6 @@ class Trainer:
         return now + max(self._checkpoint_seconds, (now - began) / _LARGEST_SAVING_SHARE)
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self._restore_variables(state["variables"])
         self.schedule.set_state(state["schedule"])
         self._progress.set_state(state["progress"], self._loop.set_state(state["loop"]))
         random.setstate(state["globals"][0])
@@ -266,13 +309,15 @@ class Trainer:
         is_reached = self._steps <= max(state["steps"], self.schedule.seen["timesteps"])
         self._has_ended = state["has_ended"] and is_reached
 
-    def _restore_variables(self, values: dict[str, np.ndarray]) -> None:
-        variables = self.agent.named_variables()
+    def _restore_variables(self, state: dict[str, Any]) -> None:
+        values, variables = state["variables"], self.agent.named_variables()
         shapes = [{(k, tuple(x.shape)) for k, x in side.items()} for side in (values, variables)]
         require(
             shapes[0] == shapes[1],
             f"'{self._folder.path}' holds another agent, which differs in "
-            f"{sorted(shapes[0] ^ shapes[1])[:3]}: use a new root_dir.",
+            f"{sorted(shapes[0] ^ shapes[1])[:3]}: use a new root_dir."
+            + _EARLIER_DEFAULTS
+            * (self._folder.edition < _editions.NEWEST),
         )
         for name, variable in variables.items():
             variable.assign(values[name])

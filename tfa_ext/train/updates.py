@@ -67,10 +67,14 @@ class CompiledUpdates:
         if sample.weights is not None:
             parts.append(sample.weights.ravel().view(np.int32))
         words, key = np.concatenate(parts), (sample.rows.shape, self.actor)
-        if key not in self._compiled:
+
+        def first_call() -> list[np.ndarray]:
             self._compiled[key] = self._trace(sample.rows.shape, len(words))
-        call, reports = self._compiled[key]
-        (result,) = call(words)
+            return self._compiled[key][0](words)
+
+        known = self._compiled.get(key)
+        (result,) = known[0](words) if known else self._agent.compilation.attempt(first_call)
+        reports = self._compiled[key][1]
         end = len(sample.rows) * reports.size
         if self.actor:
             self.actor.load(result[end:])

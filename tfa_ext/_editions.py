@@ -1,0 +1,25 @@
+"""Lets a stored run be built with the defaults of the release that began it.
+
+Edition 1 flattens stacked frames, and puts a mask from `info` or `action_masks()` beside a Dict
+observation that has one already. Edition 2 does neither.
+"""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+
+NEWEST = 2
+_edition = contextvars.ContextVar("edition", default=NEWEST)
+
+
+def present() -> int:
+    return _edition.get()
+
+
+@contextlib.contextmanager
+def building(edition: int) -> Iterator[None]:
+    token = _edition.set(edition)
+    try:
+        yield
+    finally:
+        _edition.reset(token)

@@ -1,0 +1,65 @@
+"""Tells an export of ours from anything else in a folder, so that nothing else is ever replaced."""
+
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+from tfa_ext import _paths
+from tfa_ext._errors import require
+
+_OUR_FILES = re.compile(
+    r"saved_model\.pb.*|fingerprint\.pb|policy\.tflite|assets|variables"
+    r"|variables/variables(\.index|\.data-\d+-of-\d+|_temp.*)"
+)
+_ALWAYS, _SOMETIMES = {"act", "weights", "signatures"}, {"initial_state", "tables"}
+
+
+def require_replaceable(path: Path, is_a_runs: bool = False) -> None:
+    """In a run's folder, what is left of a damaged export is ours too."""
+    if not path.exists():
+        return
+    problem = f"'{path}' holds something other than an exported policy"
+    advice = "move that away" if is_a_runs else "choose another folder"
+    require(path.is_dir(), f"{problem}: {advice}.")
+    graph, entries = _graph(path), [x.relative_to(path).as_posix() for x in path.iterdir()]
+    for folder in {"assets", "variables"} & set(entries):
+        entries += [x.relative_to(path).as_posix() for x in (path / folder).glob("*")]
+    assets = {f"assets/{asset.filename}" for asset in graph.asset_file_def} if graph else set()
+    others = sorted(x for x in entries if not (_OUR_FILES.fullmatch(x) or x in assets))
+    require(not others, f"{problem}, such as {others[:3]}: {advice}.")
+    is_ours = _is_ours(graph) if graph else is_a_runs or not entries
+    require(is_ours, f"{problem} of tfa_ext: {advice}.")
+
+
+def clear_if_damaged(path: Path) -> bool:
+    """For a run's `policy/`. Returns whether there is now no export."""
+    if not path.exists():
+        return True
+    try:
+        with _paths.literal(path) as folder:
+            tf.saved_model.load(str(folder))
+    except Exception:  # Each kind of damage has its own.
+        require_replaceable(path, is_a_runs=True)
+        shutil.rmtree(path.resolve(), ignore_errors=True)
+        return True
+    return False
+
+
+def _graph(path: Path) -> Any:
+    try:
+        return SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs[0]
+    except (OSError, DecodeError, IndexError):
+        return None
+
+
+def _is_ours(graph: Any) -> bool:
+    roots = graph.object_graph_def.nodes[:1]
+    names = {child.local_name for root in roots for child in root.children}
+    functions = graph.object_graph_def.concrete_functions
+    has_act = any(name.startswith("__inference__act_") for name in functions)
+    return has_act and _ALWAYS <= names <= _ALWAYS | _SOMETIMES
