@@ -1,35 +1,46 @@
-PYTHON ?= $(shell for name in python3.11 python3.10; do $$name -V >/dev/null 2>&1 && echo $$name && exit; done; echo python3)
-BIN := .venv/bin
+# The first Python that is there and supported. Those with Reverb come first.
+SUPPORTED := -c 'import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 14))'
+PYTHON ?= $(shell for name in python3.11 python3.10 python3.13 python3.12 python3 python; do \
+	$$name $(SUPPORTED) 2>/dev/null && echo $$name && break; done)
+VENV ?= .venv
+BIN := $(VENV)/bin
 JOBS ?= 2
+
+# These are read once the environment exists.
+STACK = $(shell $(BIN)/python -c 'import sys; print("reverb" if sys.version_info < (3, 12) else "current")')
+INSTALL = $(BIN)/pip install --quiet --constraint constraints/$(STACK).txt
+TF_AGENTS = $(if $(filter current,$(STACK)),$(INSTALL) --no-deps tf-agents==0.19.0)
 
 .PHONY: demo test test-slow lint speed scores published exploration actors fronts
 
-demo: .venv/installed
+demo: $(VENV)/installed
 	@$(BIN)/tfa-ext train --gin_file ppo_cartpole.gin --root_dir runs/demo
 
-test: .venv/installed-dev
+test: $(VENV)/installed-dev
 	$(BIN)/pytest -n $(JOBS)
 
-test-slow: .venv/installed-dev
+test-slow: $(VENV)/installed-dev
 	$(BIN)/pytest -n $(JOBS) -m slow
 
-lint: .venv/installed-dev
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-speed scores published exploration actors fronts: .venv/installed-benchmarks
+speed scores published exploration actors fronts: $(VENV)/installed-benchmarks
 	$(BIN)/python -m benchmarks.$@
 
 $(BIN)/python:
-	$(if $(filter 3.10 3.11,$(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])' 2>/dev/null)),,\
-	  $(error tfa_ext needs Python 3.10 or 3.11: install one, or run make PYTHON=/path/to/python3.11))
-	$(PYTHON) -m venv .venv
+	@$(or $(PYTHON),false) $(SUPPORTED) || { \
+	  echo "tfa_ext needs Python 3.10 to 3.13: install one, or run make PYTHON=/path/to/python"; exit 1; }
+	$(PYTHON) -m venv $(VENV)
 
-.venv/installed: setup.py | $(BIN)/python
-	$(BIN)/pip install --quiet --editable .
+$(VENV)/installed: setup.py $(wildcard constraints/*) | $(BIN)/python
+	$(INSTALL) --editable .
+	$(TF_AGENTS)
 	@touch $@
 
-.venv/installed-%: setup.py | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[$*,multi-objective,box2d,mujoco]'
-	@touch $@ .venv/installed
+$(VENV)/installed-%: setup.py $(wildcard constraints/*) | $(BIN)/python
+	$(INSTALL) --editable '.[$*,multi-objective,box2d,mujoco]'
+	$(TF_AGENTS)
+	@touch $@ $(VENV)/installed

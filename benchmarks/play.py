@@ -16,6 +16,7 @@ def stacked(items):
 
 def play(path, task):
     """Plays all episodes side by side, and fails on any action that the task does not allow."""
+    task = "Taxi-v4" if task == "Taxi-v3" and task not in gymnasium.registry else task
     policy, tasks = tf.saved_model.load(path), [gymnasium.make(task) for _ in range(EPISODES)]
     seen, infos = map(list, zip(*(t.reset(seed=FIRST_SEED + i) for i, t in enumerate(tasks))))
     extra = {"state": policy.initial_state(EPISODES)} if hasattr(policy, "initial_state") else {}

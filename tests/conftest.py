@@ -1,4 +1,5 @@
 import gc
+import importlib
 import os
 
 import pytest
@@ -7,6 +8,9 @@ import pytest
 for name in ("OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"):
     os.environ.setdefault(name, "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+importlib.import_module(
+    "tfa_ext._libraries"
+)  # It chooses the Keras that the tests then build with.
 
 
 def pytest_collection_finish():

@@ -1,14 +1,16 @@
 """Run by test_stock_composition in a process of its own, since it needs two virtual devices."""
 
+import contextlib
+import importlib.util
 import sys
 import tempfile
 
 import numpy as np
-import reverb
 import tensorflow as tf
 from tf_agents.environments import suite_gym
 from tf_agents.policies.py_tf_eager_policy import PyTFEagerPolicy
 from tf_agents.replay_buffers import reverb_replay_buffer, reverb_utils
+from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
 from tf_agents.specs import tensor_spec
 from tf_agents.train import actor, learner, triggers
 
@@ -25,27 +27,43 @@ def make(name, **options):
     return environment, getattr(presets, name)(*specs, seed=0, **options)
 
 
-def under_the_stock_learner(name, strategy):
-    """The stock actor, observer, buffer, learner, trigger and checkpointer, on a real server."""
-    with strategy.scope():
-        environment, agent = make(name)
-    spec, length = agent.collect_data_spec, agent.train_sequence_length or 9
-    kinds = (
-        reverb.selectors.Uniform(),
-        reverb.selectors.Fifo(),
-        100,
-        reverb.rate_limiters.MinSize(1),
-    )
-    table = reverb.Table("rows", *kinds, signature=tensor_spec.add_outer_dim(spec, length))
+@contextlib.contextmanager
+def stock_memory(spec, length):
+    """An observer, and what makes a dataset of its rows: on a real server, if there is Reverb."""
+    if not importlib.util.find_spec("reverb"):
+        buffer = TFUniformReplayBuffer(spec, 1)
+        yield (
+            lambda row: buffer.add_batch(tf.nest.map_structure(lambda x: np.array([x]), row)),
+            lambda: buffer.as_dataset(4, length),
+        )
+        return
+    import reverb
+
+    kinds = reverb.selectors.Uniform(), reverb.selectors.Fifo(), 100
+    signature = tensor_spec.add_outer_dim(spec, length)
+    table = reverb.Table("rows", *kinds, reverb.rate_limiters.MinSize(1), signature=signature)
     server = reverb.Server([table])
     buffer = reverb_replay_buffer.ReverbReplayBuffer(spec, "rows", length, local_server=server)
     observer = reverb_utils.ReverbTrajectorySequenceObserver(
         buffer.py_client, "rows", length, length - 1
     )
+    yield observer, lambda: buffer.as_dataset(4, length)
+    server.stop()
+
+
+def under_the_stock_learner(name, strategy):
+    """The stock actor, observer, buffer, learner, trigger and checkpointer."""
+    with strategy.scope():
+        environment, agent = make(name)
+    with stock_memory(agent.collect_data_spec, agent.train_sequence_length or 9) as memory:
+        learn(name, strategy, environment, agent, *memory)
+
+
+def learn(name, strategy, environment, agent, observer, make_dataset):
     policy = PyTFEagerPolicy(agent.collect_policy, use_tf_function=True)
     step = agent.train_step_counter
     actor.Actor(environment, policy, step, steps_per_run=40, observers=[observer]).run()
-    observer.flush()
+    getattr(observer, "flush", list)()
     before = weights_of(agent.networks["policy"])
     with tempfile.TemporaryDirectory() as folder:
         saver = triggers.PolicySavedModelTrigger(f"{folder}/policies", agent, step, interval=2)
@@ -53,7 +71,7 @@ def under_the_stock_learner(name, strategy):
             folder,
             step,
             agent,
-            lambda: buffer.as_dataset(4, length),
+            make_dataset,
             triggers=[saver],
             checkpoint_interval=1,
             summary_interval=1,
@@ -63,7 +81,6 @@ def under_the_stock_learner(name, strategy):
     assert step.numpy() == 2 and (weights_of(agent.networks["policy"]) != before).any()
     if name == "ppo":  # What the replicas report adds up to the whole: 10 epochs of 4 minibatches.
         assert info.extra.figures["policy/steps"] == 40
-    server.stop()
 
 
 def equals_one_device(name, strategy):

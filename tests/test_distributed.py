@@ -139,4 +139,4 @@ def test_reverb_is_not_needed_until_it_is_asked_for(tmp_path):
     script = "import sys; sys.modules['reverb'] = None; from tfa_ext.cli import main; main()"
     command = ("-c", script, *train(tmp_path, "dqn", 50, *BANDIT)[2:])
     run(*command)
-    assert "needs dm-reverb" in run(*command, "--gin_file", "reverb", succeeds=False)[1]
+    assert "needs Reverb" in run(*command, "--gin_file", "reverb", succeeds=False)[1]

@@ -3,7 +3,6 @@ import pytest
 from tests.helpers import run, slow
 from tfa_ext import presets
 
-pytest.importorskip("reverb")
 GRADIENT_PRESETS = [name for name in presets.__all__ if name != "es"]
 
 
@@ -11,9 +10,9 @@ def passes(check, devices, names):
     assert run("-m", "tests.stock_pipeline", check, devices, *names)[0].split() == names
 
 
-@pytest.mark.slow
-def test_presets_train_under_the_stock_learner():
-    passes("under_the_stock_learner", 1, presets.__all__)
+@pytest.mark.parametrize("names", [["thompson_dqn"], slow(presets.__all__)])
+def test_presets_train_under_the_stock_learner(names):
+    passes("under_the_stock_learner", 1, names)
 
 
 @pytest.mark.slow

@@ -6,7 +6,10 @@ Subpackages load on first use, so that the command line can answer without Tenso
 import importlib
 from types import ModuleType
 
+from tfa_ext import _stack
 from tfa_ext._errors import InputError
+
+_stack.choose_keras_2()
 
 __all__ = [
     "InputError",

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context, execute
-from tensorflow.python.framework.ops import EagerTensor
 
 from tfa_ext._errors import InputError
 
@@ -95,12 +93,28 @@ def direct_call(
 ) -> Callable[..., list[np.ndarray]]:
     """Traces `function`, and returns a call from arrays to arrays that skips argument matching.
 
-    This is the one place that uses TensorFlow's private modules. A public call spends longer in
-    Python than a small update takes.
+    A public call spends longer in Python than a small update takes, so this one goes through
+    TensorFlow's private modules where it can.
     """
     graph = tf.function(function, autograph=False, jit_compile=jit_compile)
     concrete = graph.get_concrete_function(*specs)
-    runtime, captured = context.context(), concrete.captured_inputs
+
+    def public_call(*arrays: Any) -> list[np.ndarray]:
+        tensors = [tf.constant(array, spec.dtype) for array, spec in zip(arrays, specs)]
+        return [result.numpy() for result in tf.nest.flatten(concrete(*tensors))]
+
+    try:
+        return _private_call(concrete, specs)
+    except (ImportError, AttributeError):
+        return public_call
+
+
+def _private_call(concrete: Any, specs: Sequence[tf.TensorSpec]) -> Callable[..., list[np.ndarray]]:
+    from tensorflow.python.eager.context import context
+    from tensorflow.python.eager.execute import quick_execute
+    from tensorflow.python.framework.ops import EagerTensor
+
+    runtime, captured = context(), concrete.captured_inputs
     name, outputs = concrete.inference_fn.name.decode(), len(concrete.outputs)
     options = tuple(itertools.chain(*runtime.function_call_options.as_attrs().items()))
     host = f"{runtime.host_address_space()}/device:CPU:0"
@@ -108,7 +122,7 @@ def direct_call(
 
     def call(*arrays: Any) -> list[np.ndarray]:
         tensors = [EagerTensor(array, host, dtype) for array, dtype in zip(arrays, dtypes)]
-        results = execute.quick_execute(name, outputs, tensors + captured, options, runtime)
+        results = quick_execute(name, outputs, tensors + captured, options, runtime)
         return [result.numpy() for result in results]
 
     call.kept_alive = concrete  # type: ignore[attr-defined]

@@ -5,6 +5,8 @@ Keras' optimizers and learning-rate schedules and TensorFlow's activations are r
 
 import importlib.util  # noqa: F401  (gin uses it without importing it)
 
+import tfa_ext._libraries
+
 import gin
 import gin.tf.external_configurables
 

@@ -13,6 +13,8 @@ flows unless `stop_gradient=False`.
 from collections.abc import Callable
 from typing import Any
 
+import tfa_ext._libraries  # noqa: F401
+
 import numpy as np
 import tensorflow as tf
 

@@ -10,6 +10,8 @@ Wherever one number for each objective is asked for, give a list, or a dict by n
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import tfa_ext._libraries  # noqa: F401
+
 import numpy as np
 import tensorflow as tf
 

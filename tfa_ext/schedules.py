@@ -9,6 +9,8 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal
 
+import tfa_ext._libraries  # noqa: F401
+
 import gin
 import tensorflow as tf
 

@@ -1,5 +1,7 @@
 """The one agent, and the stages of which its update is made."""
 
+import tfa_ext._libraries  # noqa: F401
+
 from tfa_ext.agents.modular import ModularAgent
 from tfa_ext.agents.stage import Stage
 

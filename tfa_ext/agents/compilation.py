@@ -10,6 +10,7 @@ import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
 from tfa_ext._errors import require
+from tfa_ext._stderr import muted
 from tfa_ext._tensors import op_types
 from tfa_ext.networks import Network, Preprocessing
 from tfa_ext.networks.external import ExternalTrunk
@@ -110,7 +111,8 @@ def _lower(function: Any, arguments: Sequence[Any]) -> None:
             )
             trial = tf.function(lambda *given: concrete(*given), autograph=False, jit_compile=True)
             try:
-                trial.experimental_get_compiler_ir(*examples)(stage="hlo_serialized")
+                with muted():  # It logs an error about stream priorities, which a CPU lacks.
+                    trial.experimental_get_compiler_ir(*examples)(stage="hlo_serialized")
             except (ValueError, RuntimeError) as error:
                 raise _CannotLower(str(error)) from None
 

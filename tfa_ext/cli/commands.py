@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfa_ext import _limits, _paths
+from tfa_ext import _limits, _paths, _stack
 from tfa_ext._errors import InputError, require
+from tfa_ext._stderr import muted
 from tfa_ext.cli import startup
 from tfa_ext.config import shipped
 from tfa_ext.distributed import isolation, supervisor
@@ -23,6 +24,8 @@ def train(flags: argparse.Namespace) -> None:
     address, port = (config.value_of(f"ReverbStore.{name}") for name in ("address", "port"))
     require(not (flags.actors and address), "--actors starts its own server: drop the address.")
     starts_server = flags.actors or (config.value_of("UpdateSchedule.store") and not address)
+    if flags.actors or config.value_of("UpdateSchedule.store"):
+        _stack.require_reverb()
     if starts_server and not flags.allow_network:
         isolation.leave_the_network()
     if flags.actors:
@@ -54,7 +57,7 @@ def export(flags: argparse.Namespace) -> None:
 
     export_policy(trainer.agent, flags.output)
     policy, folder = trainer.agent.policy, Path(flags.output)
-    with startup.muted():  # The converter lists its ops.
+    with muted():  # The converter lists its ops.
         count = lite.convert_and_check(policy, trainer.environment, folder)
     print(
         f"Wrote {flags.output}, with policy.tflite. Each agrees with the policy on {count} steps."

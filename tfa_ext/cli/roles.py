@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from tfa_ext import _stack
 from tfa_ext.cli import commands, startup
 
 _SECONDS_FOR_ACTORS_TO_NOTICE = 5
@@ -65,6 +66,7 @@ def _client_bindings(flags: argparse.Namespace) -> dict[str, Any]:
 def _build(
     flags: argparse.Namespace, bindings: dict[str, Any], is_quiet: bool = True, **options: Any
 ) -> Any:
+    _stack.require_reverb()
     flags.gin_file = [*flags.gin_file, "reverb.gin"]
     config = commands.read_config(flags, bindings)
     startup.load_library()

@@ -1,12 +1,11 @@
 """Loads TensorFlow quietly, with thread settings that suit small and large networks alike."""
 
-import contextlib
 import gc
+import importlib
 import os
-import sys
-import tempfile
 import warnings
-from collections.abc import Iterator
+
+from tfa_ext._stderr import muted
 
 
 def load_library() -> None:
@@ -17,10 +16,8 @@ def load_library() -> None:
     os.environ.setdefault("TF_NUM_INTEROP_THREADS", "0")  # One for each core.
     gc.disable()  # Imports make millions of objects and no garbage.
     with muted(), warnings.catch_warnings():
-        import tensorflow as tf
-
-        import tfa_ext.configurables  # noqa: F401
-
+        importlib.import_module("tfa_ext.configurables")
+        tf = importlib.import_module("tensorflow")
         tf.get_logger().setLevel("ERROR")
         # XLA announces its first compilation whatever the log level.
         tf.function(tf.negative, jit_compile=True, autograph=False)(1.0)
@@ -28,21 +25,3 @@ def load_library() -> None:
     gc.enable()
     warnings.filterwarnings("ignore", category=RuntimeWarning, module=r"tfa_ext\.acting")
     warnings.filterwarnings("ignore", ".*precision lowered")  # Every MO-Gymnasium task says it.
-
-
-@contextlib.contextmanager
-def muted() -> Iterator[None]:
-    """Hides what C++ and Python write to stderr, unless the block fails."""
-    usual = os.dup(2)
-    with tempfile.TemporaryFile() as held:
-        os.dup2(held.fileno(), 2)
-        try:
-            yield
-        except Exception:
-            held.seek(0)
-            os.write(usual, held.read())
-            raise
-        finally:
-            sys.stderr.flush()
-            os.dup2(usual, 2)
-            os.close(usual)

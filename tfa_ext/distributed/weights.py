@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import tfa_ext._libraries  # noqa: F401
+
 import tensorflow as tf
 from tf_agents.experimental.distributed.reverb_variable_container import ReverbVariableContainer
 

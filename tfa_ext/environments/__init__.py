@@ -1,5 +1,7 @@
 """Gymnasium tasks as batched TF-Agents environments, and environments written in TensorFlow."""
 
+import tfa_ext._libraries  # noqa: F401
+
 from tfa_ext.distributions import split_mask
 from tfa_ext.environments.cartpole import CompiledCartPole
 from tfa_ext.environments.compiled import CompiledEnvironment

@@ -14,7 +14,7 @@ from tf_agents.environments import py_environment
 from tf_agents.specs import array_spec
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext import _editions, _seeds
+from tfa_ext import _editions, _seeds, _stack
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import InputError, require, suggestion
 from tfa_ext._gym.fields import bounds_of
@@ -67,7 +67,10 @@ def load(
         isinstance(name, str) or callable(name),
         f"Give an environment's id, or a function that makes one, not {name!r}.",
     )
-    source = _registered(name) if isinstance(name, str) else name
+    source: Any = _registered(name) if isinstance(name, str) else name
+    if isinstance(name, str) and source.id == _stack.SAME_TASKS.get(name):
+        differing = [key for key in _stack.DIFFERING_OPTIONS if (env_kwargs or {}).get(key)]
+        require(not differing, f"With {differing}, {name} is not {source.id}: name the latter.")
     make = functools.partial(make_task, source, dict(env_kwargs or {}), tuple(wrappers))
     seeds = [_seeds.derive(seed, f"environment {i}") for i in range(batch_size)]
     workers = min(workers, batch_size)
@@ -151,6 +154,8 @@ def _registered(name: str) -> gymnasium.envs.registration.EnvSpec:
         raise InputError(
             f"Cannot load '{name}': {error}. Install it, or run from its folder."
         ) from None
+    if task not in gymnasium.registry:
+        task = _stack.SAME_TASKS.get(task, task)
     if not _versions(task) and importlib.util.find_spec("mo_gymnasium"):
         importlib.import_module("mo_gymnasium")
     versions = _versions(task)

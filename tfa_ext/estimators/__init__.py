@@ -1,5 +1,7 @@
 """From rewards to returns and advantages. Only this layer knows about episode ends."""
 
+import tfa_ext._libraries  # noqa: F401
+
 from tfa_ext.estimators.bootstraps import (
     Bootstrap,
     GreedyBootstrap,

@@ -1,5 +1,7 @@
 """Networks are a trunk and a head. They take no specs: the agent or policy builds them."""
 
+import tfa_ext._libraries  # noqa: F401
+
 from tfa_ext.networks.base import Network as Network
 from tfa_ext.networks.ensemble import EnsembleQNetwork
 from tfa_ext.networks.policy import PolicyNetwork

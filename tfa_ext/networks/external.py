@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from tf_agents.networks import network
 
+from tfa_ext import _stack
 from tfa_ext._errors import require
 from tfa_ext._tensors import Nest, dimensions, unwrapped
 from tfa_ext.distributions import ActionLayout, Packed
@@ -31,6 +32,7 @@ class ExternalTrunk(BaseTrunk):
 
     def __init__(self, model: tf.keras.layers.Layer, original: Any = None) -> None:
         super().__init__()
+        _stack.require_keras_2(model)
         require(
             isinstance(model, tf.keras.layers.Layer),
             f"A trunk must be a Trunk, a TF-Agents network or a Keras model, not {model!r}.",
@@ -54,6 +56,8 @@ class ExternalTrunk(BaseTrunk):
             self.model.create_variables()  # As a stock agent that shares the model expects.
 
     def finish(self) -> None:
+        # Keras 2 would not see the weights of a Keras 3 layer inside the model.
+        _stack.require_keras_2(*tf.train.TrackableView(self.model).descendants())
         if self._original() is not None:
             keras_models.take_frozen_parts(self.model, self._original())
 

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
-from tfa_ext import _tensors
+from tfa_ext import _stack, _tensors
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext._names import FIRST
@@ -72,6 +72,7 @@ class Preprocessing(tf.Module):
         normalize: bool = False,
     ) -> None:
         super().__init__()
+        _stack.require_keras_2(observation, reward)
         self._observation, self._reward, self._normalize = observation, reward, normalize
         self.maps_observations, self.is_built = observation is not None, False
 

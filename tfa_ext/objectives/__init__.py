@@ -1,5 +1,7 @@
 """Losses per sample. They add and scale: `PolicyGradient(clip=0.2) + 0.01 * Entropy()`."""
 
+import tfa_ext._libraries  # noqa: F401
+
 from tfa_ext.networks.outputs import Outputs
 from tfa_ext.objectives.base import Objective, WeightedSum
 from tfa_ext.objectives.policy import Entropy, Imitation, KlPenalty, PolicyGradient

@@ -1,5 +1,7 @@
 """Optimizers move variables to solve a `Problem`, and know nothing of RL. Wrappers nest freely."""
 
+import tfa_ext._libraries  # noqa: F401
+
 from tfa_ext.optimizers.base import Figures, Optimizer, Problem
 from tfa_ext.optimizers.direct import Evolution, Gradient, Synchronization
 from tfa_ext.optimizers.guards import ClipStep, DoubleCheck, KlStop, LineSearch

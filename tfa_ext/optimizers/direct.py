@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _seeds, schedules
+from tfa_ext import _seeds, _stack, schedules
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext.optimizers.adam import FlatAdam
@@ -36,6 +36,7 @@ class Gradient(Optimizer):
         max_norm: Parameter | None = None,
     ) -> None:
         super().__init__()
+        _stack.require_keras_2(optimizer, learning_rate)
         require(
             optimizer is None or isinstance(optimizer, _KERAS),
             f"Expected an optimizer, but got {optimizer!r}. In gin, write it as @Name().",

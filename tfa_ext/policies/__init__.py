@@ -1,5 +1,7 @@
 """Policies. Each is a `TFPolicy` that honours masks and seeds."""
 
+import tfa_ext._libraries  # noqa: F401
+
 from tfa_ext.policies.ensemble import EnsemblePolicy
 from tfa_ext.policies.masked_random import MaskedRandomPolicy
 from tfa_ext.policies.sampling import SamplingPolicy

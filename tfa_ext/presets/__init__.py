@@ -5,6 +5,8 @@ in a dict observation. A `network` or `baseline` may be one of ours, a `Trunk`, 
 or a Keras model. `jit_compile`, `summaries` and `train_step_counter` are bound on `ModularAgent`.
 """
 
+import tfa_ext._libraries  # noqa: F401
+
 from tfa_ext.presets.continuous import ddpg, sac, td3
 from tfa_ext.presets.policy_gradient import a2c, ac, es, impala, ppo, trpo, vpg
 from tfa_ext.presets.q_learning import bootstrapped_dqn, dqn, thompson_dqn

@@ -1,5 +1,7 @@
 """Memories: where experience waits between collection and training."""
 
+import tfa_ext._libraries  # noqa: F401
+
 from tfa_ext.replay.base import Memory as Memory
 from tfa_ext.replay.observer import ReverbObserver
 from tfa_ext.replay.prioritized import PrioritizedMemory

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
+from tfa_ext import _stack
 from tfa_ext._errors import InputError, require
 
 _Result = TypeVar("_Result")
@@ -28,10 +29,9 @@ _COMPARED = ("max_size", "max_times_sampled", "sampler_options", "remover_option
 
 
 def import_reverb() -> Any:
-    try:
-        import reverb
-    except ImportError:
-        raise InputError("This needs dm-reverb 0.14.0, which exists for Linux on x86-64.") from None
+    _stack.require_reverb()
+    import reverb
+
     return reverb
 
 

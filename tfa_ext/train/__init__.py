@@ -1,5 +1,7 @@
 """Collection, the update schedule, evaluation, checkpoints and export."""
 
+import tfa_ext._libraries  # noqa: F401
+
 from tfa_ext.train.export import export_policy
 from tfa_ext.train.front import Front
 from tfa_ext.train.schedule import UpdateSchedule
