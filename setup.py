@@ -77,6 +77,7 @@ setup(
             "pytest>=8",
             "pytest-xdist>=3",
             "pytest-timeout>=2",
+            "scipy>=1.11",
             "ruff>=0.17",
             "mypy>=1.10",
             f"mypy<1.11; {WITH_REVERB}",  # Later ones need a later typing-extensions.

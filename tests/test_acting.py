@@ -54,7 +54,7 @@ CASES = {
             )
         },
     ),
-    "image": ("ppo", BoundedTensorSpec([2, 40, 37], tf.uint8, 0, 255), choices(2), dict),
+    "image": ("ppo", BoundedTensorSpec([2, 40, 37], tf.uint8, 0, 254), choices(2), dict),
     "preprocessed": (
         "ppo",
         VECTOR,

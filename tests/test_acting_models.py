@@ -44,6 +44,10 @@ def hashed(x):
     return x + tf.random.stateless_normal([4], tf.cast(100 * x[0, :2], tf.int32))
 
 
+def in_groups(x):
+    return tf.nn.conv2d(x, np.linspace(-1, 1, 72, dtype="f").reshape(3, 3, 2, 4), 1, "VALID")
+
+
 def in_doubles(x):
     noise = tf.random.stateless_uniform([4], [1, 2], dtype=tf.float64)
     return tf.cast(tf.cast(x, tf.float64) * noise, tf.float32)
@@ -57,6 +61,7 @@ CASES = {
         False,
     ),
     "groups": (lambda: L.Conv2D(4, 3, groups=2), (6, 6, 4), False),
+    "groups, by the op": (lambda: L.Lambda(in_groups), (6, 6, 4), False),
     "dilation": (lambda: L.Conv2D(4, 2, dilation_rate=2), (6, 6, 4), False),
     "strides": (lambda: L.Conv2D(4, (2, 3), (2, 1)), (6, 7, 4), True),
     "fixed features": (lambda: L.Lambda(fixed_features), (4,), True),
@@ -94,6 +99,8 @@ def random_layers(random, shape):
     def convolution():
         options = one_of({"strides": one_of(1, 2, (1, 2))}, {}, {"dilation_rate": 2})
         options |= one_of({}, {}, {"padding": "same"}, {"groups": 2}, {"use_bias": False})
+        if not options.keys() & {"groups", "dilation_rate"}:
+            options |= one_of({}, {"data_format": "channels_first"})
         return L.Conv2D(4, one_of(1, 2, (2, 3)), activation=activation(), **options)
 
     def dense():

@@ -134,7 +134,7 @@ def test_an_empty_table_is_an_error_and_a_checkpoint_keeps_its_items(tmp_path, c
         replaying(UniformMemory(77), tmp_path)
     memory = replaying(UniformMemory(), tmp_path).memory
     memory.set_state(state["memory"])
-    assert memory.figures()["table_size"] == 10 and "damaged" not in caplog.text
+    assert memory.metrics()["table_size"] == 10 and "damaged" not in caplog.text
     assert set(memory.sample(200, 1, None).rows["reward"][0, :, 0]) == set(range(10))
     memory.close()
 

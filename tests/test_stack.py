@@ -137,7 +137,7 @@ def test_the_direct_call_is_the_private_one_and_has_a_public_fallback(monkeypatc
         _tensors.direct_call, lambda x: [total.assign_add(x), 2 * x], [tf.TensorSpec([])]
     )
     private = make()
-    monkeypatch.delattr("tensorflow.python.eager.execute.quick_execute")
+    monkeypatch.delattr(importlib.import_module("tensorflow.python.eager.execute"), "quick_execute")
     public = make()
     monkeypatch.undo()
     assert (private.__name__, public.__name__) == ("call", "public_call")
@@ -155,6 +155,7 @@ def test_the_other_private_names_are_still_there():
     assert "" in gin.config._LOCATION_PREFIXES
     assert tf.Module()._no_dependency([]) is not None
     layer = tf.keras.layers.ReLU()
+    assert list(tf.keras.Sequential([layer])._flatten_layers())[1] is layer
     assert (
         QNetwork(SCALAR, choices(1), preprocessing_layers=layer)._saved_kwargs[
             "preprocessing_layers"

@@ -60,7 +60,10 @@ def test_a_stored_run_plays_and_goes_on(name, tmp_path, caplog):
     else:
         assert later["hypervolume"] > 0.8 * result["hypervolume"] > 0
     assert logged_rows(folder)[: len(rows)] == rows
-    assert not [record for record in caplog.records if record.name == "tfa_ext"]
+    said = [record.message for record in caplog.records if record.name == "tfa_ext"]
+    # Pendulum rounds in another way under NumPy 2, so there its episode cannot be replayed.
+    is_foreign = result["versions"]["numpy"][0] != np.__version__[0] and "sac" in name
+    assert not [message for message in said if not (is_foreign and "fresh episodes" in message)]
 
     # Now from the checkpoint that this version wrote.
     assert Trainer(folder, progress=False).run() == later

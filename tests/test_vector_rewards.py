@@ -52,10 +52,10 @@ def test_each_objective_has_its_own_return(discount, expected):
 def test_utilities_see_what_is_accrued_plus_what_is_to_come(make, expected):
     scalarizer = rewards.fitted(make(), ["a", "b"])
     accrued = tf.constant([[1.0, 1.0]])
-    values, goal = tf.constant([[[2.0, 3.0]]]), u.Goal(accrued=accrued)
+    values, trade_off = tf.constant([[[2.0, 3.0]]]), u.TradeOff(accrued=accrued)
     if scalarizer.is_linear:
-        values, goal = values + accrued, u.Goal()
-    assert_allclose(scalarizer(values, goal), [[expected]], 1e-6)
+        values, trade_off = values + accrued, u.TradeOff()
+    assert_allclose(scalarizer(values, trade_off), [[expected]], 1e-6)
 
 
 @pytest.mark.parametrize("name", ["ppo", slow("a2c"), "dqn", slow("sac")])

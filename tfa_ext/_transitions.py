@@ -10,6 +10,8 @@ Everything here takes arrays or tensors.
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tfa_ext._names import FIRST, LAST
 
 NO_FINAL_OBSERVATION = (
@@ -26,6 +28,17 @@ def is_transition(step_type: Any, next_step_type: Any, following: Any) -> Any:
 
 def lacks_final_observation(step_type: Any, next_step_type: Any, following: Any) -> Any:
     return (step_type != LAST) & (next_step_type == LAST) & (following != LAST)
+
+
+def steps_and_episodes(step_type: Any, count: Any = None) -> tuple[Any, Any]:
+    """How many of these rows are steps, and how many episodes' boundary rows are among them.
+
+    For tensors, give TensorFlow's `count_nonzero`.
+    """
+    if count:
+        return count(step_type != LAST), count(step_type == LAST)
+    boundaries = int(np.count_nonzero(step_type == LAST))
+    return step_type.size - boundaries, boundaries
 
 
 class Bootstrapping(NamedTuple):

@@ -8,6 +8,9 @@ nothing behind it is read, not even a NaN.
 
 Results have the reward's shape and float type; 16-bit floats are summed in float32. No gradient
 flows unless `stop_gradient=False`.
+
+The first three functions have the signatures of PlaNet's (Hafner et al., 2019). For the others, see
+Schulman et al. (2016) on GAE, Espeholt et al. (2018) on V-trace and Munos et al. (2016) on Retrace.
 """
 
 from collections.abc import Callable

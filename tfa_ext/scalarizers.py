@@ -32,7 +32,7 @@ __all__ = [
 PerObjective = Sequence[float] | dict
 
 
-class Goal(NamedTuple):
+class TradeOff(NamedTuple):
     """What a step's utility depends on besides the future. Each is [..., K], or () if unused."""
 
     preference: Any = ()
@@ -72,26 +72,29 @@ class Scalarizer(tf.Module):
         """[K], summing to 1: how much each objective's error counts in a critic's loss."""
         return np.full(len(self.names), 1 / len(self.names), np.float32)
 
-    def __call__(self, values: tf.Tensor, goal: Goal) -> tf.Tensor:
-        """The utility of `values` still to come. They may have more inner axes than `goal`."""
+    def __call__(self, values: tf.Tensor, trade_off: TradeOff) -> tf.Tensor:
+        """Scalarizes expected returns: u(accrued + values), [..., K] -> [...].
+
+        `values` may have more inner axes than `trade_off`.
+        """
 
         def spread(part: tf.Tensor) -> tf.Tensor:
             extra = [1] * (values.shape.rank - part.shape.rank)
             return tf.reshape(part, [*dimensions(part)[:-1], *extra, len(self.names)])
 
-        preference, accrued = tf.nest.map_structure(spread, goal)
+        preference, accrued = tf.nest.map_structure(spread, trade_off)
         whole = values + accrued if tf.is_tensor(accrued) else values
         return self.utility(whole, preference if tf.is_tensor(preference) else self.shares())
 
-    def goal_spec(self) -> Goal:
+    def trade_off_spec(self) -> TradeOff:
         spec = tf.TensorSpec([len(self.names)])
-        return Goal(spec if self.draws else (), () if self.is_linear else spec)
+        return TradeOff(spec if self.draws else (), () if self.is_linear else spec)
 
-    def features(self, goal: Goal) -> list[tf.Tensor]:
-        """What networks read of a goal."""
-        parts = [2 * goal.preference - 1] if self.draws else []
+    def features(self, trade_off: TradeOff) -> list[tf.Tensor]:
+        """The inputs that networks get beside the observation."""
+        parts = [2 * trade_off.preference - 1] if self.draws else []
         if self.sees_accrued:
-            parts.append(signed_log(goal.accrued))
+            parts.append(signed_log(trade_off.accrued))
         return parts
 
     def draw(self, outer: Sequence[Any], seed: tf.Tensor) -> tf.Tensor:
@@ -185,6 +188,9 @@ class ThresholdUtility(Scalarizer):
         self._lowest = tf.Variable(tf.fill([len(names)], 1e30), trainable=False)
         self._highest = tf.Variable(tf.fill([len(names)], -1e30), trainable=False)
 
+    def named_parts(self) -> dict[str, Any]:
+        return {"highest": self._highest, "lowest": self._lowest}
+
     def observe(self, returns: tf.Tensor, has_ended: tf.Tensor) -> None:
         for end, pick in ((self._lowest, tf.reduce_min), (self._highest, tf.reduce_max)):
             candidates = tf.where(has_ended[:, tf.newaxis], returns, end)
@@ -217,6 +223,9 @@ class CustomUtility(Scalarizer):
     ) -> None:
         super().__init__(draws, relabel, sees_accrued)
         self._function = function
+
+    def named_parts(self) -> dict[str, Any]:
+        return {"function": self._function}
 
     def utility(self, returns: tf.Tensor, preference: Any) -> tf.Tensor:
         parts = [returns, *[tf.broadcast_to(preference, dimensions(returns))] * self.draws]
@@ -267,6 +276,9 @@ class ConstrainedUtility(Scalarizer):
         self._limits = np.array([sign * limit for _, sign, limit in self._given], np.float32)
         self.raw = tf.Variable(tf.fill([len(self._given)], -1.0), name="multipliers")
         self.weights = [self.raw]
+
+    def named_parts(self) -> dict[str, Any]:
+        return {"multipliers": self.raw}
 
     def multipliers(self) -> tf.Tensor:
         return tf.nn.softplus(self.raw)

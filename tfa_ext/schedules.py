@@ -91,6 +91,9 @@ class Schedule(tf.Module):
         )
         return self.at(self.counter)
 
+    def named_parts(self) -> dict[str, Any]:
+        return {"counter": self.counter, "curve": self._curve}
+
     def at(self, count: Any) -> tf.Tensor:
         result = tf.cast(self._curve(tf.cast(count, tf.float32)), tf.float32)
         result = 1 - result if self._increasing else result

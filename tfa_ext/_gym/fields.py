@@ -23,7 +23,7 @@ class Field:
 
     def __init__(self, name: str, shape: Sequence[int], dtype: Any, bounds: Any = None) -> None:
         self.name, self.shape, self.dtype = name, tuple(shape), np.dtype(dtype)
-        self._bounds = bounds
+        self._bounds, self._is_float = bounds, self.dtype.kind == "f"
 
     @classmethod
     def bounded(cls, name: str, shape: Sequence[int], dtype: Any, low: Any, high: Any) -> "Field":
@@ -34,8 +34,9 @@ class Field:
     def read(self, values: Any, size: int) -> np.ndarray:
         """A new array, [size, *shape], from a list of values or from a batch of them."""
         try:
-            array = np.array(values)
-        except ValueError:  # They differ in shape.
+            is_plain = self._is_float and type(values) is list and type(values[0]) is float
+            array = np.array(values, self.dtype if is_plain else None)
+        except (ValueError, TypeError):  # They differ in shape or kind.
             require(size > 1 and len(values) == size, self._problem("a ragged value"))
             return np.concatenate([self.read([value], 1) for value in values])
         if array.shape != (size, *self.shape):

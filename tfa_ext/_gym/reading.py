@@ -1,5 +1,6 @@
 """The one reader of what tasks return, whichever way they are stepped."""
 
+import functools
 import re
 import traceback
 from collections.abc import Mapping, Sequence
@@ -62,7 +63,11 @@ class Reader:
         self.observation = fields_of(observation_space, "observation")
         self.reward, no_reward = _reward_fields(reward_space)
         self._masks = None if first_mask is None else MaskFormat(action_space, first_mask)
-        self._size, self._is_listed = size, is_listed
+        self._size = size
+        self._read_observations, self._read_rewards = (
+            x.read if isinstance(x, Field) else functools.partial(read_nest, x, is_listed=is_listed)
+            for x in (self.observation, self.reward)
+        )
         self._middles, self._ones = np.full(size, MID, np.int32), np.ones(size, np.float32)
         everything = self._masks.everything if self._masks else None
         self.description = Description(observation_space, action_space, no_reward, everything)
@@ -83,16 +88,16 @@ class Reader:
           begun: the tasks that were reset, whose rewards count as 0.
           ended: `terminated` for each task that ended. Without it, the end is a time limit.
         """
-        size, is_listed = self._size, self._is_listed
+        size = self._size
         step_type, discount = self._middles.copy(), self._ones.copy()
-        reward = read_nest(self.reward, rewards, size, is_listed)
+        reward = self._read_rewards(rewards, size)
         for i in begun:
             step_type[i] = FIRST
             for part in reward.values() if isinstance(reward, dict) else [reward]:
                 part[i] = 0
         for i, terminated in ended.items():
             step_type[i], discount[i] = LAST, not terminated
-        observation, mask = read_nest(self.observation, observations, size, is_listed), ()
+        observation, mask = self._read_observations(observations, size), ()
         if self._masks:
             mask = self._masks.read(masks if len(masks) else [None] * size, list(ended))
         elif len(masks) and any(given is not None for given in masks):

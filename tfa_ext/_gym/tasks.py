@@ -78,6 +78,12 @@ class Tasks:
         self._observations, self._rewards = [None] * len(states), [self._no_reward] * len(states)
         return all([self._replay(i, state) for i, state in enumerate(states)])  # noqa: C419
 
+    def has(self, name: str) -> bool:
+        return self._envs[0].has_wrapper_attr(name)
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        return self._envs[0].get_wrapper_attr(name)(*arguments)
+
     def render(self) -> Any:
         return self._envs[0].render()
 

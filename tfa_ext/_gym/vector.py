@@ -84,6 +84,14 @@ class VectorTasks:
     def set_state(self, state: Any) -> bool:
         return False
 
+    def has(self, name: str) -> bool:
+        call = self._find("call")
+        return bool(self._find(name) or (call and all(call("has_wrapper_attr", name))))
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        own = self._find(name)
+        return own(*arguments) if own else self._find("call")(name, *arguments)[0]
+
     def render(self) -> Any:
         return self._vector.render()[0]
 

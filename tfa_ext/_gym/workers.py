@@ -62,6 +62,12 @@ class WorkerTasks:
     def set_state(self, states: list[Any]) -> bool:
         return all(self._ask("set_state", [states[part] for part in self._slices]))
 
+    def has(self, name: str) -> bool:
+        return self._ask_first("has", name)
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        return self._ask_first("call", name, *arguments)
+
     def render(self) -> Any:
         return self._ask("render")[0]
 
@@ -77,16 +83,26 @@ class WorkerTasks:
         self._processes = []
 
     def _ask(self, method: str, arguments: Sequence[Any] | None = None) -> list[Any]:
+        """Asks every worker, with its entry of `arguments` if there are any."""
+        each: list[Any] = (
+            [()] * len(self._pipes) if arguments is None else [(x,) for x in arguments]
+        )
+        return self._exchange([(method, given) for given in each])
+
+    def _ask_first(self, method: str, *arguments: Any) -> Any:
+        return self._exchange([(method, arguments)])[0]
+
+    def _exchange(self, requests: list[Any]) -> list[Any]:
         try:
-            for i, pipe in enumerate(self._pipes):
-                pipe.send((method, () if arguments is None else (arguments[i],)))
+            for pipe, request in zip(self._pipes, requests):
+                pipe.send(request)
         except OSError:
             raise _died() from None
-        return self._receive()
+        return self._receive(len(requests))
 
-    def _receive(self) -> list[Any]:
+    def _receive(self, count: int | None = None) -> list[Any]:
         try:
-            answers = [pipe.recv() for pipe in self._pipes]
+            answers = [pipe.recv() for pipe in self._pipes[:count]]
         except (EOFError, OSError):
             raise _died() from None
         for answer in answers:

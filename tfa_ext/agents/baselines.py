@@ -26,15 +26,18 @@ def usual_stages(
     has_baseline: bool,
     baseline_objective: Objective | None,
     baseline_optimizer: Any,
+    baseline_first: bool,
 ) -> list[Stage]:
-    """The baseline's own stage, if it has an optimizer, and then the main one."""
+    """The main stage, and the baseline's own if it has an optimizer."""
     if estimator is None:
         uses = has_baseline or baseline_objective is not None or baseline_optimizer is not None
         estimator = Estimator(bootstrap=ValueBootstrap() if uses else None, advantage=uses)
     is_weight = isinstance(baseline_optimizer, int | float) or callable(baseline_optimizer)
     if baseline_optimizer is not None and not is_weight:
-        first = _own_stage(objective, estimator, baseline_objective, baseline_optimizer)
-        return [first, Stage(optimizer, objective, estimator, ["policy"], (), 1, None)]
+        own = _own_stage(objective, estimator, baseline_objective, baseline_optimizer)
+        main = Stage(optimizer, objective, estimator, ["policy"], (), 1, None)
+        return [own, main] if baseline_first else [main, own]
+    require(baseline_first, "baseline_first=False needs a baseline_optimizer with its own stage.")
     weight = 1.0 if baseline_optimizer is None else baseline_optimizer
     if baseline_objective is not None:
         require(
@@ -126,7 +129,10 @@ def _on_live_advantage(objective: Objective, estimator: Estimator) -> Objective:
 
 
 class _Terms(Objective):
-    """`terms`, of which the chosen ones see retargeted estimates, and so `also` train others."""
+    """Gives `retarget(outputs, estimates)` to each term that `is_chosen` selects.
+
+    `also` names other networks that those terms then train.
+    """
 
     def __init__(
         self, terms: list[Term], is_chosen: Callable, retarget: Callable, also: Sequence[str] = ()
@@ -159,6 +165,9 @@ class _Retargeted(Objective):
     @property
     def label(self) -> str:
         return self._inner.label
+
+    def named_parts(self) -> dict[str, Any]:
+        return {"": self._inner}
 
     def check(self, networks: Mapping[str, Any], subject: str) -> None:
         self._inner.check(networks, subject)

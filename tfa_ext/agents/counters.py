@@ -3,8 +3,8 @@
 from typing import Any
 
 import tensorflow as tf
-from tf_agents.trajectories.time_step import StepType
 
+from tfa_ext import _transitions
 from tfa_ext._errors import require
 from tfa_ext.schedules import Schedule
 
@@ -24,15 +24,19 @@ class Counters(tf.Module):
         super().__init__()
         self.timesteps, self.episodes = _counter("timesteps"), _counter("episodes")
         self.updates = _counter("updates") if updates is None else updates
+        self._is_followed = self._has_clock = False
 
     def __call__(self, trajectory: Any) -> None:
-        is_boundary = tf.cast(tf.equal(trajectory.step_type, StepType.LAST), tf.int64)
-        self.timesteps.assign_add(tf.reduce_sum(1 - is_boundary))
-        self.episodes.assign_add(tf.reduce_sum(is_boundary))
+        step_type = tf.convert_to_tensor(trajectory.step_type)
+        timesteps, episodes = _transitions.steps_and_episodes(step_type, tf.math.count_nonzero)
+        self.timesteps.assign_add(timesteps)
+        self.episodes.assign_add(episodes)
 
-    def drive(self, parts: Any) -> bool:
-        """Attaches every schedule in `parts`. Returns whether any needs experience counted."""
-        needs_counting = False
+    def named_parts(self) -> dict[str, Any]:
+        return {"timesteps": self.timesteps, "episodes": self.episodes, "updates": self.updates}
+
+    def drive(self, parts: Any) -> None:
+        """Makes every schedule in `parts` follow these counters, unless it has its own."""
         for schedule in find_schedules(parts):
             mine = getattr(self, schedule.unit)
             if schedule.counter is None:
@@ -41,8 +45,15 @@ class Counters(tf.Module):
                 schedule.counter is mine or not schedule.is_attached,
                 "This schedule already follows another agent: make a new one.",
             )
-            needs_counting |= schedule.counter is mine and schedule.unit != "updates"
-        return needs_counting
+            self._is_followed |= schedule.counter is mine and schedule.unit != "updates"
+
+    def expect_a_clock(self) -> None:
+        """Says that experience is sure to be counted, so that a count of 0 is no oversight."""
+        self._has_clock = True
+
+    def lacks_counts(self) -> Any:
+        """Whether a schedule follows experience that nothing counts: False, or a tensor."""
+        return self._is_followed and not self._has_clock and tf.equal(self.timesteps, 0)
 
 
 def find_schedules(parts: Any) -> list[Schedule]:

@@ -6,9 +6,10 @@ import tensorflow as tf
 
 from tfa_ext import _transitions
 from tfa_ext._tensors import Nest, check
+from tfa_ext.agents.needs import Needs
 from tfa_ext.distributions import ActionLayout, masks
 from tfa_ext.networks import Preprocessing, encoding
-from tfa_ext.networks.steps import Steps
+from tfa_ext.networks.outputs import Batch
 
 BAD_REWARD = "A reward or discount is NaN or infinite: fix the environment. No weight was changed."
 BAD_OBSERVATION = "An observation is NaN or infinite: fix the environment. No weight was changed."
@@ -26,14 +27,10 @@ MESSAGES = (
 
 
 def find(
-    experience: Any,
-    reward: tf.Tensor,
-    steps: Steps,
-    is_uncounted: Any,
-    preprocessing: Preprocessing,
-    bootstrapping: _transitions.Bootstrapping,
+    experience: Any, batch: Batch, is_uncounted: Any, preprocessing: Preprocessing, needs: Needs
 ) -> tf.Tensor:
     """Returns 0, or 1 + the index of the first message that applies."""
+    steps, reward, bootstrapping = batch.steps, batch.reward, needs.bootstrapping
     types, next_types = experience.step_type, experience.next_step_type[:, :-1]
     lacks_final = _transitions.lacks_final_observation(types[:, :-1], next_types, types[:, 1:])
     is_step = ~experience.is_boundary()  # Stock observers pad with boundary rows of zeros.

@@ -1,5 +1,6 @@
 """The one `TFAgent`. Algorithms differ only in the parts that they hand it."""
 
+import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,19 +11,21 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfa_ext import _seeds
+from tfa_ext import _naming, _seeds
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import InputError, require
-from tfa_ext._tensors import Nest, dimensions, unique, unwrapped
-from tfa_ext.agents import baselines, compilation, faults, replicas, rewards
+from tfa_ext._tensors import Nest, dimensions, unwrapped
+from tfa_ext.agents import baselines, compilation, faults, replicas, rewards, trade_offs
 from tfa_ext.agents import summaries as summary_groups
 from tfa_ext.agents.counters import Counters
+from tfa_ext.agents.needs import Needs, distinct_estimators
 from tfa_ext.agents.stage import Stage
-from tfa_ext.agents.update import Report, Update, distinct_estimators
+from tfa_ext.agents.update import Report, Request, Update
 from tfa_ext.distributions import ActionLayout
 from tfa_ext.estimators import Estimator
 from tfa_ext.networks import Network, PolicyNetwork, Preprocessing, StateValueNetwork
 from tfa_ext.networks.external import ExternalTrunk
+from tfa_ext.networks.heads import Heads, RewardHeads
 from tfa_ext.objectives import Objective
 from tfa_ext.policies import SamplingPolicy
 from tfa_ext.policies.base import AgentContext, NetworkPolicy
@@ -52,8 +55,8 @@ class ModularAgent(tf_agent.TFAgent):
       baseline: a critic, called "baseline". Without one, that name means the policy's network,
         which gets a value head if anything asks for its value.
       baseline_objective: what trains the baseline; `objective` if it has its own optimizer.
-      baseline_optimizer: None or a loss weight to train jointly, or an optimizer for a stage that
-        runs first. `Synchronization` makes the baseline a target network.
+      baseline_optimizer: None or a loss weight to train jointly, or an optimizer for a stage of
+        its own. `Synchronization` makes the baseline a target network.
       networks: more networks, by name.
       stages: the whole update, in place of the objective, optimizer and estimator options.
       collect_policy: a policy class, or a `functools.partial` of one; `SamplingPolicy` by default.
@@ -63,6 +66,8 @@ class ModularAgent(tf_agent.TFAgent):
         or wide, where it is slower on a CPU, or recurrent under a natural gradient, or the agent is
         mirrored over devices, or a model makes stateless draws, or XLA fails to compile them.
       summaries: the groups of figures to compute.
+      baseline_first: whether the baseline's own stage runs before the policy's. Advantages then
+        come from a baseline that has fitted this very batch, which biases them.
     """
 
     def __init__(
@@ -87,6 +92,7 @@ class ModularAgent(tf_agent.TFAgent):
         summaries: Sequence[summary_groups.Group] = summary_groups.DEFAULT_GROUPS,
         seed: int | None = None,
         train_step_counter: Any = None,
+        baseline_first: bool = True,
     ) -> None:
         tf.Module.__init__(self)
         time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
@@ -97,11 +103,11 @@ class ModularAgent(tf_agent.TFAgent):
             if objective is None:
                 raise InputError("ModularAgent needs an objective, or stages.")
             stages = baselines.usual_stages(
-                objective, *usual[1:3], baseline is not None, *usual[3:]
+                objective, *usual[1:3], baseline is not None, *usual[3:], baseline_first
             )
         else:
             require(
-                stages and all(option is None for option in usual),
+                stages and baseline_first and all(option is None for option in usual),
                 "Give stages, or objective, optimizer, estimator and baseline_* options: not both.",
             )
         seed, layout = _seeds.resolve(seed), ActionLayout(action_spec)
@@ -114,24 +120,21 @@ class ModularAgent(tf_agent.TFAgent):
             self.networks["multipliers"] = self.scalarizer
             stages = [*stages, rewards.multiplier_stage(self.scalarizer, stages)]
         self._build(stages, layout, seed)
-        update_seed = _seeds.derive(seed, "updates")
-        self.update = Update(
-            self.networks, stages, self._preprocessing, self.counters, summaries, update_seed
-        )
+        self.needs: Needs = self._no_dependency(Needs.of(self.networks, stages))
         greedy, exploring = self._policies(time_step_spec, action_spec, collect_policy, seed)
-        self.update.attach_schedules(exploring)
+        self.update = self._make_update(stages, exploring, summaries, seed)
         super().__init__(
             time_step_spec,
             action_spec,
             greedy,
             exploring,
-            self.update.window,
+            self.needs.window,
             training_data_spec=self._stored_spec(exploring.trajectory_spec),
             train_step_counter=self.counters.updates,
         )
         self.compilation = compilation.Compilation(
             jit_compile,
-            compilation.is_faster_under_xla(self.networks, stages, bool(self.update.owners)),
+            compilation.is_faster_under_xla(self.networks, stages, bool(self.needs.state_owners)),
             compilation.obstacle_to_xla(
                 self.networks, self._preprocessing, time_step_spec.observation
             ),
@@ -156,20 +159,23 @@ class ModularAgent(tf_agent.TFAgent):
             if isinstance(network, Network) and names[id(network)] == name
         }
 
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self._preprocessing
+
     def named_variables(self) -> dict[str, tf.Variable]:
-        """All that learning changes, under names that do not depend on attribute names."""
-        groups = {
-            "counters": [self.counters.timesteps, self.counters.episodes, self.counters.updates],
-            "seed": [self.update.seed],
-            "preprocessing": self._preprocessing.variables,
-            **{f"networks/{name}": network.weights for name, network in self.networks.items()},
-            **{f"stages/{i}": stage.variables for i, stage in enumerate(self.update.stages)},
-        }
-        named: dict[int, tuple[str, tf.Variable]] = {}
-        for group, variables in groups.items():
-            fresh = [variable for variable in unique(variables) if id(variable) not in named]
-            named |= {id(variable): (f"{group}/{i}", variable) for i, variable in enumerate(fresh)}
-        return dict(named.values())
+        """All that learning changes, under the names that its parts give it."""
+        stages = self.update.stages
+        return _naming.named_variables(
+            {
+                "counters": self.counters,
+                "seed": self.update.seed,
+                "preprocessing": self._preprocessing,
+                "networks": self.networks,
+                "estimators": distinct_estimators(stages),
+                "stages": {stage.label: stage for stage in stages},
+            }
+        )
 
     def _train(self, experience: Trajectory, weights: Any = None) -> tf_agent.LossInfo:
         report = self._run(experience, weights, learn=True)
@@ -186,7 +192,7 @@ class ModularAgent(tf_agent.TFAgent):
         """Completes `policy_info` for storage, for experience of shape [T] or [B, T]."""
         experience = tf.nest.map_structure(tf.convert_to_tensor, experience)
         if experience.step_type.shape.rank == 2:
-            return self.update.with_samples(self.update.annotate(experience))
+            return self.update.annotated(experience)
         batched = self._preprocess_sequence(tf.nest.map_structure(lambda x: x[None], experience))
         return tf.nest.map_structure(lambda x: x[0], batched)
 
@@ -194,7 +200,7 @@ class ModularAgent(tf_agent.TFAgent):
         require(isinstance(experience, Trajectory), f"Expected a Trajectory: {type(experience)}.")
         experience = tf.nest.map_structure(tf.convert_to_tensor, experience)
         shape, window = experience.step_type.shape, self.train_sequence_length
-        fewest = self.update.burn_in + 2
+        fewest = self.needs.burn_in + 2
         require(
             shape.rank == 2 and (shape[1] or 0) >= fewest and window in (None, shape[1]),
             f"Experience must be [batch, rows], with {window or f'at least {fewest}'} rows, that "
@@ -208,7 +214,7 @@ class ModularAgent(tf_agent.TFAgent):
                 [dimensions(experience.step_type)[0], shape[1] - 1],
             )
         report = replicas.run_once(
-            lambda *data: self.compilation.call(self._function, *data, True, True, learn),
+            lambda *data: self.compilation.call(self._function, *data, Request(learn)),
             experience,
             weights,
         )
@@ -225,12 +231,11 @@ class ModularAgent(tf_agent.TFAgent):
         return self._compiled
 
     def _build(self, stages: Sequence[Stage], layout: ActionLayout, seed: int) -> None:
-        scalarizer = self.scalarizer
+        heads = RewardHeads(self.scalarizer) if self.scalarizer else Heads()
         for name, network in self.networks.items():
             is_alias = name == "baseline" and network is self.networks["policy"]
             if isinstance(network, Network) and not is_alias:
-                network.scalarizer = lambda: scalarizer
-                spec, heads = self._preprocessing.output_spec, len(self.reward_names)
+                spec = self._preprocessing.output_spec
                 network.build(spec, layout, _seeds.derive(seed, name), heads)
         for estimator in distinct_estimators(stages):
             estimator.build(self.networks, self.reward_names)
@@ -249,30 +254,47 @@ class ModularAgent(tf_agent.TFAgent):
                 "and leave Preprocessing.normalize off."
             )
 
+    def _make_update(
+        self, stages: Sequence[Stage], exploring: Any, groups: Sequence[str], seed: int
+    ) -> Update:
+        scheduled = [list(stages), dict(self.networks), exploring]
+        self.counters.drive(scheduled)
+        is_replayed = self.scalarizer and self.scalarizer.draws and self.needs.window
+        return Update(
+            self.networks,
+            stages,
+            self._preprocessing,
+            self.needs,
+            self.counters,
+            [functools.partial(trade_offs.relabelled, self.scalarizer)] if is_replayed else [],
+            summary_groups.Summaries(groups, self.networks, scheduled),
+            _seeds.derive(seed, "updates"),
+        )
+
     def _policies(
         self, time_step_spec: TimeStep, action_spec: Nest, exploring: Any, seed: int
     ) -> tuple[NetworkPolicy, NetworkPolicy]:
-        owners = dict.fromkeys(self.update.owners.values())
+        owners = dict.fromkeys(self.needs.state_owners.values())
         companions = {name: self.networks[name] for name in owners if name != "policy"}
         common = time_step_spec, action_spec, self.networks["policy"]
         greedy = NetworkPolicy(
             *common, seed=seed, context=AgentContext(self._preprocessing, {}, False)
         )
         context = AgentContext(
-            self._preprocessing, companions, True, self.update.reads_log_probability
+            self._preprocessing, companions, True, self.needs.reads_log_probability
         )
         exploring = (exploring or SamplingPolicy)(*common, seed=seed, context=context)
         require(
-            not self.update.accepts_stale_data or getattr(exploring, "samples_plainly", False),
+            not self.needs.accepts_stale_data or getattr(exploring, "samples_plainly", False),
             "VTrace needs the log-probability of each action: let collect_policy sample with no "
             "epsilon, temperature or noise.",
         )
         return greedy, exploring
 
     def _stored_spec(self, collected: Trajectory) -> Trajectory | None:
-        if self.update.early is None:
+        if self.needs.early is None:
             return None
-        value_spec = tf.TensorSpec([self.networks["policy"].heads])
+        value_spec = tf.TensorSpec([self.networks["policy"].heads.count])
         info = {**dict(unwrapped(collected.policy_info)), "bootstrap": value_spec}
         return collected._replace(policy_info=info)
 

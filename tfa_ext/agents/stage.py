@@ -2,7 +2,7 @@
 
 import collections
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -12,7 +12,6 @@ from tfa_ext._configurable import configurable
 from tfa_ext._errors import require, suggestion
 from tfa_ext._tensors import Nest, run_if, unique, weighted_mean
 from tfa_ext.estimators import Estimates, Estimator
-from tfa_ext.networks import keras_models
 from tfa_ext.networks.outputs import Batch, Outputs
 from tfa_ext.networks.steps import Mode
 from tfa_ext.objectives.base import Objective, Term
@@ -46,6 +45,9 @@ class Stage(tf.Module):
       sources: for `Synchronization`, a network to copy for each of those. They start as copies.
       period: the stage runs in the first update, and then in every `period`-th.
       name: what its figures are logged under; the first network's name by default.
+      data: gives the stage windows of its own, such as imagined ones. It maps the networks'
+        `Outputs` on the update's windows, [B, T + 1], to a `Batch` of any outer shape, through
+        which no gradient passes. It is called when the stage begins.
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class Stage(tf.Module):
         sources: Sequence[str] = (),
         period: Count = 1,
         name: str | None = None,
+        data: Callable[[Outputs], Batch] | None = None,
     ) -> None:
         super().__init__()
         require(networks, "A stage needs at least one network to move.")
@@ -65,6 +68,7 @@ class Stage(tf.Module):
         require(self.label.isidentifier(), f"Use letters, digits and _ in the name {self.label!r}.")
         self.optimizer, self.objective = as_optimizer(optimizer), objective
         self.estimator, self.moved, self.sources = estimator, networks, sources
+        self.data = data
         self._period, self._has_model_losses = period, False
 
     @property
@@ -86,10 +90,14 @@ class Stage(tf.Module):
         self._keeps_windows = is_recurrent or self._needs_sequences()
         self.optimizer.build(variables)
         for target, source in zip(self.moved, self.sources):
-            targets, sources = (_copied(networks[name]) for name in (target, source))
+            targets, sources = (networks[name].weights for name in (target, source))
             require_matching(targets, sources)
             for mine, theirs in zip(targets, sources):
                 mine.assign(theirs)
+
+    def named_parts(self) -> dict[str, Any]:
+        objectives = [term.objective for term in self.terms]
+        return {"objectives": objectives, "optimizer": self.optimizer, "data": self.data}
 
     def variables_of(
         self, networks: Mapping[str, Any], names: Sequence[str] | None = None
@@ -97,7 +105,7 @@ class Stage(tf.Module):
         """Of `names`, or the moved networks. A stage that only copies takes frozen weights too."""
         chosen = [networks[name] for name in (self.moved if names is None else names)]
         if "loss" not in self.optimizer.needs:
-            return unique([weight for network in chosen for weight in _copied(network)])
+            return unique([weight for network in chosen for weight in network.weights])
         trainable = {id(weight) for network in chosen for weight in network.trainable_variables}
         return unique([w for network in chosen for w in network.weights if id(w) in trainable])
 
@@ -144,7 +152,7 @@ class Stage(tf.Module):
         """Runs the optimizer, if the stage is due in update number `updates`."""
 
         def outputs(arguments: Arguments, seed: Any, training: bool = False) -> Outputs:
-            how = mode._replace(training=training)
+            how = mode._replace(training=training, dropout=training)
             return Outputs(networks, arguments.batch, seed, how, self.moved)
 
         def distributions(arguments: Arguments) -> list[Any]:
@@ -235,10 +243,6 @@ class Stage(tf.Module):
             )
         if self.estimator and self.estimator.bootstrap:
             self.estimator.bootstrap.check(networks)
-
-
-def _copied(network: Any) -> list[tf.Variable]:
-    return keras_models.without_bookkeeping(network.weights, network)
 
 
 def _steps_as_rows(tensor: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,6 @@
 """The figures that describe an update. They only read, so logging never changes training."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
 import tensorflow as tf
@@ -8,6 +8,7 @@ import tensorflow as tf
 from tfa_ext._tensors import weighted_mean
 from tfa_ext.agents.counters import find_schedules
 from tfa_ext.agents.stage import Arguments, Stage
+from tfa_ext.agents.stage_pass import StagePass
 from tfa_ext.distributions import ActionDistribution, ActionLayout, Packed
 from tfa_ext.networks.outputs import Outputs
 from tfa_ext.optimizers import Figures
@@ -26,6 +27,32 @@ Group = Literal[
     "histograms",
 ]
 DEFAULT_GROUPS: tuple[Group, ...] = ("losses", "rewards", "entropies", "kl", "gradients")
+
+
+class Summaries:
+    """Works out the chosen `groups`. `scheduled` holds the parts whose schedules are logged."""
+
+    def __init__(self, groups: Sequence[str], networks: Mapping[str, Any], scheduled: Any) -> None:
+        self.groups, self._networks, self._scheduled = groups, networks, scheduled
+
+    def before(self, stages: StagePass) -> tuple[Any, dict[str, tf.Tensor]]:
+        """What `after` compares with: the policy and the weights before any stage moves."""
+        previous = stages.start.distribution() if "kl" in self.groups else ()
+        return previous, flat_weights(self.groups, self._networks)
+
+    def after(self, stages: StagePass, before: tuple[Any, Any]) -> dict[str, tf.Tensor]:
+        groups, now, weights = self.groups, stages.outputs(), stages.weights
+        figures = of_schedules(groups, self._scheduled)
+        figures |= of_weights(groups, before[1], flat_weights(groups, self._networks))
+        if {"entropies", "kl", "distributions"} & set(groups):
+            layout = self._networks["policy"].layout
+            figures |= of_policy(groups, before[0], now.distribution(), weights, layout)
+        if "rewards" in groups:
+            figures |= by_objective("reward", now.batch.reward, weights, now)
+        for stage, arguments, steps in stages.moved:
+            outputs = stages.outputs_for(stage, arguments, now)
+            figures |= of_stage(groups, stage, outputs, arguments, steps)
+        return figures
 
 
 def of_stage(

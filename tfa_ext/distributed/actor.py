@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfa_ext._names import LAST
+from tfa_ext._transitions import steps_and_episodes
 from tfa_ext.acting import make_actor
 from tfa_ext.distributed.learner import RoleTrainer
 from tfa_ext.distributed.weights import RunIsOver
@@ -34,7 +35,7 @@ class _Player:
         self._actor = self._warmup = make_actor(policy, width, random)
         if not self._memory.is_on_policy:
             self._warmup = make_actor(WarmupPolicy(policy, 0), width, random, quiet=True)
-        self._needs_fresh = self._memory.is_on_policy and not self._agent.update.accepts_stale_data
+        self._needs_fresh = self._memory.is_on_policy and not self._agent.needs.accepts_stale_data
         self._pulled = 0
 
     def play(self) -> None:
@@ -67,9 +68,8 @@ class _Player:
         """Steps, episodes, how many finished, and each one's length and return; of a fixed size."""
         self._tally.add(self._collector.format.rewards(rows), rows["next_step_type"] == LAST)
         finished, self._tally.finished = self._tally.finished, []
-        boundaries = np.count_nonzero(rows["step_type"] == LAST)
         told = np.hstack(
-            [rows.size - boundaries, boundaries, len(finished)]
+            [*steps_and_episodes(rows["step_type"]), len(finished)]
             + [np.append(n, total) for _, total, n in finished]
         )
         return np.pad(

@@ -80,9 +80,10 @@ class RemoteLoop(Loop):
         actors: int,
         steps: int,
     ) -> None:
-        self._schedule, self._board, self._progress, self._steps = schedule, board, progress, steps
+        super().__init__(schedule)
+        self._board, self._progress, self._steps = board, progress, steps
         self._memory: Any = schedule.memory
-        self._accepts_stale = schedule.agent.update.accepts_stale_data
+        self._accepts_stale = schedule.agent.needs.accepts_stale_data
         self._wanted = 1 if self._accepts_stale else actors
         self._rollouts: list[np.ndarray] = []
         self._lags: list[int] = []
@@ -108,13 +109,13 @@ class RemoteLoop(Loop):
             self._publish()
         return None, outcome
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         lags, self._lags = self._lags, []
-        figures = {"policy_lag": float(np.mean(lags))} if lags else {}
+        metrics = {"policy_lag": float(np.mean(lags))} if lags else {}
         if self._memory.is_on_policy:
             info = self._memory.connection.info()[self._memory.queue_name]
-            figures |= {"table_size": info.current_size}
-        return figures
+            metrics |= {"table_size": info.current_size}
+        return metrics
 
     def get_state(self) -> dict[str, Any]:
         return {}
@@ -124,9 +125,8 @@ class RemoteLoop(Loop):
 
     def _count(self, news: np.ndarray) -> None:
         timesteps, episodes, finished = map(int, news[:3])
-        self._schedule.seen["timesteps"] += timesteps
-        self._schedule.seen["episodes"] += episodes
-        width = 1 + len(self._schedule.agent.reward_names)
+        self.schedule.clock.add(timesteps, episodes)
+        width = 1 + len(self.schedule.agent.reward_names)
         for length, *total in news[3 : 3 + finished * width].reshape(-1, width):
             self._progress.add_episode(np.squeeze(total), int(length))
 
@@ -139,17 +139,17 @@ class RemoteLoop(Loop):
         if len(self._rollouts) < self._wanted:
             return None
         rows, self._rollouts = np.concatenate(self._rollouts).view(delivery.rows.dtype), []
-        return self._schedule.train_on(Sample(rows[np.newaxis]), summarize)
+        return self.schedule.train_on(Sample(rows[np.newaxis]), summarize)
 
     def _from_replay(self, delivery: Delivery, summarize: bool) -> Outcome | None:
         self._lags.append(self._version() - delivery.version)
-        return self._schedule.train_all_due(summarize)
+        return self.schedule.train_all_due(summarize)
 
     def _version(self) -> int:
-        return int(self._schedule.agent.counters.updates)
+        return int(self.schedule.agent.counters.updates)
 
     def _publish(self) -> None:
-        self._schedule.sync()
+        self.schedule.clock.sync()
         if isinstance(self._memory, ReplayTable) and self._memory.wants_errors:
             self._board.priority.assign(self._memory.highest_priority)
         self._board.push()

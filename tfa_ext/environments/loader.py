@@ -126,6 +126,10 @@ class GymnasiumEnvironment(py_environment.PyEnvironment):
             raise NotImplementedError("The task has state beyond its random generator and actions.")
         self._current_time_step = tf.nest.pack_sequence_as(self.time_step_spec(), state["now"])
 
+    def task_method(self, name: str) -> Callable[..., Any] | None:
+        """A method of the first task, wherever that runs, or None if it has none."""
+        return functools.partial(self._tasks.call, name) if self._tasks.has(name) else None
+
     def render(self, mode: str = "rgb_array") -> Any:
         return self._tasks.render()
 

@@ -1,6 +1,5 @@
 """Estimates of what a state is worth, for the rewards beyond an estimator's horizon."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,21 +7,25 @@ import tensorflow as tf
 
 from tfa_ext import _seeds, schedules
 from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
 from tfa_ext._tensors import dimensions
-from tfa_ext.distributions import Packed
+from tfa_ext.estimators.critics import Reduction, reduced_q, require_critics
 from tfa_ext.networks.outputs import Outputs, require_network
 from tfa_ext.schedules import Parameter
 
 
 class Bootstrap(tf.Module):
-    """A subclass implements `__call__`. Dropout is off, and no gradient passes.
+    """A subclass implements `__call__`. No gradient passes.
 
     Attributes:
       reads: the kind of output that it needs of each network, by name.
+      dropout: whether networks are read under dropout. By default it is off.
     """
 
     reads: Mapping[str, str] = {}
+    dropout = False
+
+    def evaluate(self, outputs: Outputs) -> tf.Tensor:
+        return self(outputs.with_dropout() if self.dropout else outputs)
 
     def __call__(self, outputs: Outputs) -> tf.Tensor:
         """The worth of each step's state, [B, T, H]."""
@@ -41,8 +44,9 @@ class Bootstrap(tf.Module):
 class ValueBootstrap(Bootstrap):
     """V(s) of `network`. For a Q table that is max Q, which makes the plain DQN target."""
 
-    def __init__(self, network: str = "baseline") -> None:
+    def __init__(self, network: str = "baseline", dropout: bool = False) -> None:
         super().__init__()
+        self.dropout = dropout
         self._network, self.reads = network, {network: "value"}
 
     def __call__(self, outputs: Outputs) -> tf.Tensor:
@@ -51,29 +55,42 @@ class ValueBootstrap(Bootstrap):
 
 @configurable
 class RecordedBootstrap(Bootstrap):
-    """The smallest Q(s, a) among `critics`, for the action that was taken, as in SARSA.
+    """The critics' Q(s, a), for the action that was taken, as in SARSA.
 
     An episode's final observation has no executed action; the policy's unused one stands in.
+
+    Args:
+      critics: the names of networks that give Q.
+      reduction: makes one value of theirs: "min", "mean", "max", or a number k for the lowest of k
+        that are drawn afresh in each update, as in REDQ (Chen et al., 2021).
+      dropout: whether they are read under dropout, as in DroQ (Hiraoka et al., 2022).
     """
 
-    def __init__(self, critics: Sequence[str] = ("baseline",)) -> None:
+    def __init__(
+        self,
+        critics: Sequence[str] = ("baseline",),
+        reduction: Reduction = "min",
+        dropout: bool = False,
+    ) -> None:
         super().__init__()
-        require(critics, "A bootstrap needs at least one critic.")
+        require_critics(critics, reduction)
+        self._reduction, self.dropout = reduction, dropout
         self._critics, self.reads = critics, dict.fromkeys(critics, "action_value")
 
     def __call__(self, outputs: Outputs) -> tf.Tensor:
         return self.baseline(outputs)
 
     def baseline(self, outputs: Outputs) -> tf.Tensor:
-        return lowest_q(outputs, self._critics, None)
+        return reduced_q(outputs, self._critics, None, self._reduction)
 
 
 @configurable
 class GreedyBootstrap(RecordedBootstrap):
-    """The smallest Q(s, a) among `critics`, where `chooser` picks a among the allowed actions.
+    """The critics' Q(s, a), where `chooser` picks a among the allowed actions.
 
-    This is the Double DQN target, and with float actions that of DDPG. TD3 adds normal `noise` to
-    the action, clipped to `noise_clip`, both in units of half the action's range.
+    It is the target of Double DQN (van Hasselt et al., 2016), and with float actions that of DDPG.
+    TD3 (Fujimoto et al., 2018) adds normal `noise` to the action, clipped to `noise_clip`, both in
+    units of half the action's range. `reduction` and `dropout` are as in `RecordedBootstrap`.
     """
 
     def __init__(
@@ -82,8 +99,10 @@ class GreedyBootstrap(RecordedBootstrap):
         chooser: str = "policy",
         noise: Parameter = 0.0,
         noise_clip: float = 0.5,
+        reduction: Reduction = "min",
+        dropout: bool = False,
     ) -> None:
-        super().__init__(critics)
+        super().__init__(critics, reduction, dropout)
         schedules.require_not_negative(noise_clip, "GreedyBootstrap.noise_clip")
         self._chooser, self._noise, self._noise_clip = chooser, noise, noise_clip
         self.reads = {chooser: "distribution", **self.reads}
@@ -104,17 +123,24 @@ class GreedyBootstrap(RecordedBootstrap):
                 noise = tf.clip_by_value(noise, -self._noise_clip, self._noise_clip)
                 reals += noise * layout.center_and_radius()[1]
             action = action._replace(reals=tf.clip_by_value(reals, layout.low, layout.high))
-        return lowest_q(outputs, self._critics, action)
+        return reduced_q(outputs, self._critics, action, self._reduction)
 
 
 @configurable
 class SoftBootstrap(RecordedBootstrap):
-    """SAC's min Q(s, a) - temperature * log pi(a|s), for an action drawn from the policy."""
+    """SAC's Q(s, a) - temperature * log pi(a|s), for an action drawn from the policy.
+
+    See Haarnoja et al. (2018). `reduction` and `dropout` are as in `RecordedBootstrap`.
+    """
 
     def __init__(
-        self, critics: Sequence[str] = ("baseline",), temperature: str = "temperature"
+        self,
+        critics: Sequence[str] = ("baseline",),
+        temperature: str = "temperature",
+        reduction: Reduction = "min",
+        dropout: bool = False,
     ) -> None:
-        super().__init__(critics)
+        super().__init__(critics, reduction, dropout)
         self._temperature = temperature
         self.reads = {"policy": "distribution", temperature: "temperature", **self.reads}
 
@@ -122,16 +148,5 @@ class SoftBootstrap(RecordedBootstrap):
         distribution = outputs.distribution("policy")
         sample = distribution.sample(outputs.seed)
         cost = outputs.temperature(self._temperature) * distribution.log_prob(sample)
-        q = lowest_q(outputs, self._critics, distribution.to_action(sample))
+        q = reduced_q(outputs, self._critics, distribution.to_action(sample), self._reduction)
         return q - outputs.as_values(cost)
-
-
-def lowest_q(outputs: Outputs, critics: Sequence[str], action: Packed | None) -> tf.Tensor:
-    """With vector rewards, the whole Q of the critic whose utility is the lowest."""
-
-    def lower(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
-        if outputs.scalarizer is None:
-            return tf.minimum(a, b)
-        return tf.where((outputs.utility(a) <= outputs.utility(b))[..., tf.newaxis], a, b)
-
-    return functools.reduce(lower, [outputs.action_value(name, action) for name in critics])

@@ -11,8 +11,8 @@ from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext._names import LAST
 from tfa_ext._tensors import weighted_mean
-from tfa_ext.estimators.bootstraps import Bootstrap
-from tfa_ext.networks.outputs import Outputs
+from tfa_ext.estimators.bootstraps import Bootstrap, ValueBootstrap
+from tfa_ext.networks.outputs import Batch, Outputs
 from tfa_ext.networks.preprocessing import RunningMoments
 from tfa_ext.scalarizers import in_order
 from tfa_ext.schedules import Parameter
@@ -33,14 +33,14 @@ class Transitions(NamedTuple):
     stored_values: Any = ()  # [B, T + 1, H], for an early bootstrap
 
     @classmethod
-    def of(cls, experience: Any, reward: tf.Tensor, stored_values: Any = ()) -> "Transitions":
-        types, next_types = experience.step_type, experience.next_step_type[:, :-1]
+    def of(cls, batch: Batch) -> "Transitions":
+        types, next_types = batch.step_type, batch.next_step_type[:, :-1]
         is_valid = _transitions.is_transition(types[:, :-1], next_types, types[:, 1:])
         goes_on = tf.concat([is_valid[:, 1:], types[:, -1:] != LAST], 1)
         is_end = (next_types == LAST) | (is_valid & ~goes_on)
-        reward = reward if reward.shape.rank == 3 else reward[..., tf.newaxis]
-        discount = tf.cast(experience.discount[:, :-1], tf.float32)
-        return cls(reward[:, :-1], discount, is_valid, is_end, stored_values)
+        return cls(
+            batch.reward[:, :-1], batch.discount[:, :-1], is_valid, is_end, batch.early_values
+        )
 
 
 class Estimates(NamedTuple):
@@ -48,8 +48,9 @@ class Estimates(NamedTuple):
 
     returns: tf.Tensor  # [B, T, H]
     advantages: tf.Tensor  # [B, T]; the returns themselves unless advantages were asked for
-    weights: tf.Tensor  # [B, T]: 0 on rows that must not be trained on
+    weights: tf.Tensor  # [B, T]: 1 on valid steps, and 0 on rows that must not be trained on
     unscaled: Any = ()  # [B, T, K]: vector returns, in the rewards' own units
+    extras: Any = ()  # A dict of any other tensors, [B, T, ...], for objectives of one's own.
 
 
 @configurable
@@ -59,6 +60,8 @@ class Estimator(tf.Module):
     d_t is `discount` times the environment's own. No return crosses into the next episode: a time
     limit bootstraps from the final observation, and a true end does not bootstrap. A final
     observation whose mask allows nothing is valued as if it allowed every action.
+
+    No gradient passes through the estimates. For GAE, see Schulman et al. (2016).
 
     Args:
       discount: gamma; for vector rewards, one for all objectives or one for each.
@@ -137,6 +140,9 @@ class Estimator(tf.Module):
             )
             self._return_moments = RunningMoments([len(names)])
 
+    def named_parts(self) -> dict[str, Any]:
+        return {"return_moments": self._return_moments, "bootstrap": self.bootstrap}
+
     def weights(self, transitions: Transitions) -> tf.Tensor:
         """[B, L]: 1 on the steps to train on, among the L leading ones that get estimates."""
         is_valid = transitions.is_valid
@@ -180,7 +186,8 @@ class Estimator(tf.Module):
         own = tf.where(transitions.is_end & (own == 0), 1.0, own) if self.bootstrap_at_end else own
         discount = self._gamma() * (own * valid)[..., tf.newaxis]
         onward = tf.where(transitions.is_end[..., tf.newaxis], 0.0, discount)
-        # An episode's last reward takes the bootstrap into itself, and nothing follows it.
+        # At a time limit, add discount * V(s') to the reward and set the discount to 0, so that the
+        # recursion stops but still bootstraps.
         reward = transitions.reward / self._scale() * valid[..., tf.newaxis]
         reward += tf.math.multiply_no_nan(next_value, discount - onward)
         targets, advantages = self._targets(reward, onward, next_value, baseline, rows)
@@ -211,31 +218,34 @@ class Estimator(tf.Module):
         targets = self._returns(reward, discount, next_value)
         if self._gae_lambda == 0:
             return targets, targets - baseline
-        decay = discount * schedules.value(self._gae_lambda)
-        return targets, returns.discounted_return(targets - baseline, decay, None, axis=1)
+        trace = schedules.value(self._gae_lambda)
+        if self.horizon == 1 and type(self.bootstrap) is ValueBootstrap and not self.early:
+            last = next_value[:, -1]
+            return targets, returns.gae(reward, baseline, last, discount, trace, axis=1)
+        # Here the errors are not those of one value function over one step, but they sum alike.
+        return targets, returns.discounted_return(
+            targets - baseline, discount * trace, None, axis=1
+        )
 
     def _values(self, transitions: Transitions, rows: Callable[..., Outputs]) -> tuple[Any, Any]:
         """b(s_{t+1}), and what the advantage subtracts at t."""
         if self.bootstrap is None:
             return tf.zeros_like(transitions.reward), 0.0
         if not (self.advantage or self.early):
-            return self.bootstrap(rows(1, None)), 0.0
+            return self.bootstrap.evaluate(rows(1, None)), 0.0
         outputs = rows(0, None)
-        values = transitions.stored_values if self.early else self.bootstrap(outputs)
+        values = transitions.stored_values if self.early else self.bootstrap.evaluate(outputs)
         return values[:, 1:], self.bootstrap.baseline(outputs)[:, :-1] if self.advantage else 0.0
 
     def _returns(self, reward: tf.Tensor, discount: tf.Tensor, next_value: tf.Tensor) -> tf.Tensor:
-        if self.horizon == 1:
-            return reward + tf.math.multiply_no_nan(next_value, discount)
-        # A lambda return is a plain one that cashes in 1 - lambda of the bootstrap at each step.
-        if self._lambda != 1:
-            trace = schedules.value(self._lambda)
+        # The return functions never read the first step's value, so a roll puts V(s_t) at t.
+        value, last = tf.roll(next_value, 1, axis=1), next_value[:, -1]
+        trace = schedules.value(self._lambda)
+        if self.horizon is None:
+            return returns.lambda_return(reward, value, last, discount, trace, axis=1)
+        if self._lambda != 1:  # Cash in 1 - lambda of the bootstrap at each step.
             reward += tf.math.multiply_no_nan(next_value, discount * (1 - trace))
             discount *= trace
-        last = next_value[:, -1]
-        if self.horizon is None:
-            return returns.discounted_return(reward, discount, last, axis=1)
-        value = tf.roll(next_value, 1, axis=1)
         return returns.n_step_return(reward, value, last, discount, self.horizon, axis=1)
 
     def _gamma(self) -> Any:

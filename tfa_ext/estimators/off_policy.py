@@ -19,6 +19,7 @@ class VTrace(Estimator):
     """`returns.vtrace` on V of "baseline", with rho from the recorded log-probabilities.
 
     Its advantages already carry the importance weight, so pair it with the plain `PolicyGradient`.
+    See Espeholt et al. (2018).
     """
 
     accepts_stale_data = True
@@ -66,6 +67,7 @@ class Retrace(Estimator):
 
     For a greedy target min(1, rho) is 1 after a greedy action and 0 after any other, whoever
     acted. So the return follows the data for up to `horizon` rewards, and ends where it explored.
+    See Munos et al. (2016).
     """
 
     def __init__(

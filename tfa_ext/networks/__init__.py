@@ -2,11 +2,12 @@
 
 import tfa_ext._libraries  # noqa: F401
 
-from tfa_ext.networks.base import Network as Network
+from tfa_ext.networks.base import Network, Prediction
 from tfa_ext.networks.ensemble import EnsembleQNetwork
+from tfa_ext.networks.heads import Heads
 from tfa_ext.networks.policy import PolicyNetwork
 from tfa_ext.networks.preprocessing import Preprocessing, signed_log
-from tfa_ext.networks.trunks import Trunk
+from tfa_ext.networks.trunks import BaseTrunk, Trunk
 from tfa_ext.networks.values import (
     ActionValueNetwork,
     QTableNetwork,
@@ -16,8 +17,12 @@ from tfa_ext.networks.values import (
 
 __all__ = [
     "ActionValueNetwork",
+    "BaseTrunk",
     "EnsembleQNetwork",
+    "Heads",
+    "Network",
     "PolicyNetwork",
+    "Prediction",
     "Preprocessing",
     "QTableNetwork",
     "StateValueNetwork",

@@ -1,7 +1,6 @@
 """What every network of an agent has in common."""
 
 import copy
-from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import tensorflow as tf
@@ -9,13 +8,15 @@ from tf_agents.specs import tensor_spec
 
 from tfa_ext import _seeds
 from tfa_ext._errors import require
+from tfa_ext._naming import named_variables
 from tfa_ext._tensors import Nest, dimensions, reshape_outer, unwrapped
 from tfa_ext.distributions import ActionLayout, Packed
 from tfa_ext.networks import dropout, encoding, keras_models
 from tfa_ext.networks.external import ExternalTrunk, Parts
+from tfa_ext.networks.heads import Heads
 from tfa_ext.networks.steps import Mode, Steps
 from tfa_ext.networks.trunks import BaseTrunk, Trunk, initializer, merge_outer
-from tfa_ext.scalarizers import Goal, Scalarizer
+from tfa_ext.scalarizers import TradeOff
 from tfa_ext.schedules import Schedule
 
 _Self = TypeVar("_Self", bound="Network")
@@ -25,19 +26,24 @@ _ACTING = Mode()
 class Prediction(NamedTuple):
     """What a network says of each step; () where it has nothing to say.
 
-    H is the number of value heads: one for each reward, or for each member of an ensemble.
+    H is the number of value heads. See `Heads`.
     """
 
     distribution: Any = ()  # ActionDistribution
     value: Any = ()  # [..., H]
     table: Any = ()  # [..., H, C, n]: Q of each value of each discrete component
+    extras: Any = ()  # A dict of any other tensors, [..., ...], for `Outputs.extra`.
 
 
 class Network(tf.Module):
-    """A trunk and a head. A subclass implements `_build_head` and `_head`.
+    """A trunk, which turns steps into features, and a head, which turns those into a `Prediction`.
+
+    A subclass implements `_build_head` and `_head`, and lists the head's layers in `named_parts`.
 
     Attributes:
-      gives: which of "distribution", "value" and "action_value" objectives may ask of it.
+      gives: which of "distribution", "value", "action_value" and "table" may be asked of it, and
+        the names of its extras.
+      heads: once it is built, what the last axis of its values stands for.
       takes_action: whether the trunk also reads an action.
       has_losses: whether its Keras layers have regularizers, or add losses.
     """
@@ -51,19 +57,18 @@ class Network(tf.Module):
         trunk = Trunk() if trunk is None else trunk
         self.trunk: BaseTrunk = trunk if isinstance(trunk, BaseTrunk) else ExternalTrunk(trunk)
         self.is_built = False
-        # Behind a function, so that the scalarizer's variables are not among this network's.
-        self.scalarizer: Callable[[], Scalarizer | None] = lambda: None
 
     @property
     def state_spec(self) -> Nest:
         return unwrapped(self.trunk.state_spec)
 
     def build(
-        self, observation_spec: Nest, layout: ActionLayout, seed: int, heads: int = 1
+        self, observation_spec: Nest, layout: ActionLayout, seed: int, rewards: Heads | None = None
     ) -> None:
-        """Creates the weights, for `heads` values per step."""
+        """Creates the weights. `rewards` has a head for each objective; by default there is one."""
         require(not self.is_built, f"This {type(self).__name__} is in use: make a new one.")
-        self.layout, self.heads, self._seed = layout, heads, seed
+        self.layout, self._seed = layout, seed
+        self.heads = self._choose_heads(rewards or Heads())
         self.trunk.build(observation_spec, layout, seed)
         self.dropout_layers = dropout.find_layers(self.trunk)
         self._build_head()
@@ -108,30 +113,35 @@ class Network(tf.Module):
         with dropout.driven(self.dropout_layers, noise, rate):
             features, after = self.trunk(steps, state, mode, action)
         features = self._joined(features) if isinstance(features, Parts) else features
-        prediction = self._head(features, *merge_outer((steps.mask, steps.goal), steps))
+        prediction = self._head(features, *merge_outer((steps.mask, steps.trade_off), steps))
         if steps.is_first.shape.rank == 2:
             prediction = reshape_outer(prediction, 1, dimensions(steps.is_first))
         return prediction, after
 
-    def utility(self, values: tf.Tensor, goal: Goal) -> tf.Tensor:
-        """Reduces the last axis, that of the value heads."""
-        scalarizer = self.scalarizer()
-        return scalarizer(values, goal) if scalarizer else tf.reduce_mean(values, -1)
+    def dropout_noise(self, seed: tf.Tensor, update_seed: Any) -> dropout.Noise:
+        """The draws of a loss or a target. `update_seed` is the same throughout an update."""
+        if self.trunk.shares_dropout and update_seed is not None:
+            return dropout.shared_noise(_seeds.fold(update_seed, -7))
+        return dropout.fresh_noise(seed)
 
     def copy(self: _Self) -> _Self:
         """An unbuilt network of the same design, such as a target network."""
         require(not self.is_built, "Copy a network before an agent or a policy builds it.")
         return copy.deepcopy(self, {id(self.trunk): self.trunk.copy()})
 
+    def named_parts(self) -> dict[str, Any]:
+        """What has variables, under the names that checkpoints know it by."""
+        return {"trunk": self.trunk}
+
     @property
     def weights(self) -> list[tf.Variable]:
         """Every variable, trainable or not, in an order that copies share."""
         counters = {id(part.counter) for part in self.submodules if isinstance(part, Schedule)}
-        return [variable for variable in self.variables if id(variable) not in counters]
+        return [x for x in named_variables(self).values() if id(x) not in counters]
 
     @property
     def trainable_variables(self) -> tuple[tf.Variable, ...]:
-        return keras_models.without_frozen(super().trainable_variables, self)
+        return keras_models.without_frozen([x for x in self.weights if x.trainable], self)
 
     def describe(self) -> str:
         total, trained = (
@@ -141,6 +151,14 @@ class Network(tf.Module):
         share = "" if trained == total else f", of which {trained:,} are trained"
         return f"{self.trunk.describe()}; {total:,} weights{share}"
 
+    def _choose_heads(self, rewards: Heads) -> Heads:
+        return rewards
+
+    def _layers_named(self, **attributes: str) -> dict[str, Any]:
+        """For `named_parts`: those of the attributes that this network has, and then the trunk."""
+        own = {name: getattr(self, x) for name, x in attributes.items() if hasattr(self, x)}
+        return {**own, "trunk": self.trunk}
+
     def _joined(self, parts: Parts) -> tf.Tensor:
         """The features of a model that has several outputs."""
         return parts.joined()
@@ -148,8 +166,8 @@ class Network(tf.Module):
     def _build_head(self) -> None:
         raise NotImplementedError
 
-    def _head(self, features: Any, mask: Any, goal: Goal) -> Prediction:
-        """Maps the trunk's output for N steps, with their mask and goal, to a prediction."""
+    def _head(self, features: Any, mask: Any, trade_off: TradeOff) -> Prediction:
+        """Maps the trunk's output for N steps, with their masks and trade-offs, to a prediction."""
         raise NotImplementedError
 
     def _linear(self, size: int, purpose: str, gain: float = 1.0) -> tf.keras.layers.Layer:
@@ -162,9 +180,9 @@ class Network(tf.Module):
         start = initializer(self.trunk.orthogonal, 1.0, _seeds.derive(self._seed, purpose))
 
         def repeated(shape: Any, dtype: Any = None) -> tf.Tensor:
-            return tf.tile(start([shape[0], size], dtype), [1, self.heads])
+            return tf.tile(start([shape[0], size], dtype), [1, self.heads.count])
 
-        return _Linear(size * self.heads, kernel_initializer=repeated, name=purpose)
+        return _Linear(size * self.heads.count, kernel_initializer=repeated, name=purpose)
 
 
 class _Linear(tf.keras.layers.Dense):

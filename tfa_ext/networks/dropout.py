@@ -30,6 +30,11 @@ def fresh_noise(seed: tf.Tensor) -> Noise:
     return lambda index, inputs: _seeds.uniform(dimensions(inputs), _seeds.fold(seed, index))
 
 
+def shared_noise(seed: tf.Tensor) -> Noise:
+    """One draw for all rows."""
+    return lambda index, inputs: _seeds.uniform([1, *inputs.shape[1:]], _seeds.fold(seed, index))
+
+
 @contextlib.contextmanager
 def driven(
     layers: Sequence[Any], noise: Noise | None, rate: schedules.Parameter | None = None

@@ -1,6 +1,7 @@
 """An ensemble of Q networks with fixed random priors, evaluated as one batched network."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -11,6 +12,7 @@ from tfa_ext._limits import require_layer
 from tfa_ext._tensors import Nest
 from tfa_ext.distributions import ActionLayout, Packed
 from tfa_ext.networks import encoding
+from tfa_ext.networks.heads import Heads
 from tfa_ext.networks.steps import Mode, Steps
 from tfa_ext.networks.trunks import BaseTrunk, merge_outer
 from tfa_ext.networks.values import QTableNetwork
@@ -22,6 +24,7 @@ class EnsembleQNetwork(QTableNetwork):
 
     The prior p_i has the design of f_i and is never trained, so members disagree wherever data is
     scarce. Each is a value head with its own targets. The greedy policy follows their mean.
+    See Osband et al. (2018), Randomized Prior Functions for Deep Reinforcement Learning.
     """
 
     def __init__(
@@ -30,13 +33,11 @@ class EnsembleQNetwork(QTableNetwork):
         require(members >= 2, f"An ensemble needs at least 2 members, not {members}.")
         require(all(size > 0 for size in hidden), f"hidden sizes must be positive: {hidden}.")
         super().__init__(_Members(members, hidden, prior_scale), False, trunk_gives_q=True)
-        self.members = members
+        self._members = members
 
-    def build(
-        self, observation_spec: Nest, layout: ActionLayout, seed: int, heads: int = 1
-    ) -> None:
-        require(heads == 1, "An ensemble needs a scalar reward: use a QTableNetwork.")
-        super().build(observation_spec, layout, seed, self.members)
+    def _choose_heads(self, rewards: Heads) -> Heads:
+        require(rewards.count == 1, "An ensemble needs a scalar reward: use a QTableNetwork.")
+        return Heads(self._members, act_apart=True)
 
 
 class _Members(BaseTrunk):
@@ -46,6 +47,9 @@ class _Members(BaseTrunk):
 
     def copy(self) -> "_Members":
         return _Members(self._members, tuple(self._hidden), self._prior_scale)
+
+    def named_parts(self) -> dict[str, Any]:
+        return {"learned": self._learned, "prior": self._prior}
 
     def describe(self) -> str:
         return f"{self._members} members, each dense {list(self._hidden)} beside a fixed prior"
@@ -81,6 +85,9 @@ class _Stack(tf.Module):
             self._biases.append(
                 tf.Variable(tf.zeros([members, 1, outputs]), trainable, name="bias")
             )
+
+    def named_parts(self) -> dict[str, Any]:
+        return {"bias": self._biases, "kernel": self._kernels}
 
     def __call__(self, inputs: tf.Tensor) -> tf.Tensor:
         members, _, size = self._biases[0].shape

@@ -92,6 +92,9 @@ class ExternalTrunk(BaseTrunk):
     def copy(self) -> "ExternalTrunk":
         return ExternalTrunk(keras_models.same_design(self.model), self.model)
 
+    def named_parts(self) -> dict[str, Any]:
+        return {"": self.model}
+
     def describe(self) -> str:
         return f"a {type(self.model).__name__}"
 

@@ -22,14 +22,6 @@ def without_frozen(variables: Any, module: tf.Module) -> tuple[tf.Variable, ...]
     return tuple(variable for variable in variables if id(variable) not in frozen)
 
 
-def without_bookkeeping(variables: Any, module: tf.Module) -> list[tf.Variable]:
-    """Drops the variables of layers that are no weights, such as a counter that `adapt` leaves."""
-    layers = layers_in(module)
-    held = {id(x) for layer in layers for x in vars(layer).values() if isinstance(x, tf.Variable)}
-    spare = held - {id(weight) for layer in layers for weight in layer.weights}
-    return [variable for variable in variables if id(variable) not in spare]
-
-
 def losses_by_layer(model: tf.keras.layers.Layer) -> dict[int, tf.Tensor]:
     """Each layer's own regularizers and added losses, from the call that was just made.
 

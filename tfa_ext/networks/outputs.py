@@ -10,11 +10,11 @@ import tensorflow as tf
 from tfa_ext import _seeds
 from tfa_ext._errors import require, suggestion
 from tfa_ext._names import UNRECORDED
-from tfa_ext._tensors import Nest, dimensions
+from tfa_ext._tensors import Nest
 from tfa_ext.distributions import ActionDistribution, Packed
 from tfa_ext.distributions.families import pick
-from tfa_ext.networks import dropout
 from tfa_ext.networks.base import Prediction
+from tfa_ext.networks.heads import Heads
 from tfa_ext.networks.steps import Mode, Steps
 from tfa_ext.networks.values import per_head
 
@@ -22,29 +22,41 @@ _PROVIDERS = {
     "distribution": "a PolicyNetwork or QTableNetwork",
     "value": "a StateValueNetwork or QTableNetwork",
     "action_value": "an ActionValueNetwork or QTableNetwork",
+    "table": "a QTableNetwork",
     "temperature": "a Temperature",
     "multipliers": "a ConstrainedUtility",
 }
 
 
 class Batch(NamedTuple):
-    """What networks read of some experience. Every tensor is [B, T, ...]."""
+    """Preprocessed experience. Every tensor is [B, T, ...], and () stands for what is not there."""
 
     steps: Steps
-    state: Mapping[str, Nest]  # By network name, before each step.
-    sample: Any = ()  # The real action before squashing or clipping, if it was recorded.
-    log_probability: Any = ()  # Under the policy that acted, if it was recorded.
+    state: Mapping[str, Nest]  # Of each recurrent network, before each step.
+    reward: Any  # [B, T, K], with K = 1 for a scalar reward.
+    discount: Any  # The environment's own: 0 at a true end.
+    step_type: Any
+    next_step_type: Any
+    next_steps: Any = ()  # For objectives: the row after each step, and so a window's last too.
+    sample: Any = ()  # The real action before squashing or clipping.
+    log_probability: Any = ()  # Under the policy that acted.
     ratio_anchor: Any = ()  # The same, unless the estimator has corrected for it already.
+    early_values: Any = ()  # [B, T, H], for an early bootstrap.
 
     def during(self, start: int | None, stop: int | None) -> "Batch":
         return tf.nest.map_structure(lambda x: x[:, start:stop], self)
+
+    def leading(self, length: int) -> "Batch":
+        """The first `length` steps of longer windows, with their `next_steps`."""
+        following = tf.nest.map_structure(lambda x: x[:, 1 : length + 1], self.steps)
+        return self._replace(next_steps=()).during(0, length)._replace(next_steps=following)
 
 
 class Outputs:
     """What an objective or a bootstrap may ask of the networks.
 
     Each method takes a network's name; None means `subject`, the network that the objective is
-    about. Values are [B, T, H], where H is 1 unless there are several rewards or ensemble members.
+    about. Values are [B, T, H], with H as `Heads` describes: 1 by default.
 
     Attributes:
       batch: the data.
@@ -78,6 +90,12 @@ class Outputs:
         other.trained = trained
         return other
 
+    def with_dropout(self) -> "Outputs":
+        mode = self._mode._replace(dropout=True)
+        return Outputs(self._networks, self.batch, self.seed, mode, self.trained).about(
+            self.subject
+        )
+
     def network(self, name: str | None = None) -> Any:
         return self._networks[name or self.subject]
 
@@ -110,33 +128,41 @@ class Outputs:
         choices = choices if choices.shape.rank == 4 else choices[:, :, tf.newaxis]
         return tf.reduce_mean(pick(table, choices), -1)
 
+    def table(self, name: str | None = None) -> tf.Tensor:
+        """[B, T, H, C, n]: Q of every value of each of the C components of a discrete action."""
+        return self._predict(name).table
+
+    def extra(self, key: str, name: str | None = None) -> tf.Tensor:
+        """An entry of the `extras` in the network's prediction."""
+        return self._predict(name).extras[key]
+
     def greedy_action(self, name: str | None = None) -> Packed:
         """The network's deterministic action. An ensemble gives each member's, [B, T, H, C]."""
         prediction = self._predict(name)
-        if hasattr(self.network(name), "members"):
+        heads = self.network(name).heads
+        if heads.act_apart and heads.count > 1:
             return Packed(per_head(prediction.table, self.batch.steps.mask).mode())
         return prediction.distribution.to_action(prediction.distribution.mode())
 
     @property
+    def heads(self) -> Heads:
+        return self._networks["policy"].heads
+
+    @property
     def scalarizer(self) -> Any:
-        return self._networks["policy"].scalarizer()
+        return self.heads.scalarizer
 
     def utility(self, values: tf.Tensor) -> tf.Tensor:
-        """[B, T]: what `values`, still to come at each step, are worth."""
-        return self._networks["policy"].utility(values, self.batch.steps.goal)
+        """Scalarizes expected returns, [B, T, H] -> [B, T]: for vector rewards, u(accrued + v)."""
+        return self.heads.utility(values, self.batch.steps.trade_off)
 
     def average(self, errors: tf.Tensor) -> tf.Tensor:
-        """[B, T]: the mean over value heads, in which objectives count by their fixed weights."""
-        if self.scalarizer is None:
-            return tf.reduce_mean(errors, -1)
-        return tf.reduce_sum(errors * self.scalarizer.shares(), -1)
+        """The mean of the heads' losses, [B, T, H] -> [B, T]."""
+        return self.heads.average(errors)
 
     def as_values(self, bonus: tf.Tensor) -> tf.Tensor:
-        """[B, T, 1]: what to add to every head so that a linear utility rises by `bonus`."""
-        if self.scalarizer is not None and self.scalarizer.is_linear:
-            unit = self.utility(tf.ones([*dimensions(bonus), len(self.scalarizer.names)]))
-            bonus = tf.where(tf.abs(unit) > 1e-3, bonus / unit, 0.0)
-        return bonus[..., tf.newaxis]
+        """What to add to every head so that the utility rises by `bonus`, [B, T] -> [B, T, 1]."""
+        return self.heads.as_values(bonus, self.batch.steps.trade_off)
 
     def temperature(self, name: str) -> tf.Tensor:
         return tf.exp(self.network(name).log_value)
@@ -155,8 +181,9 @@ class Outputs:
         if action is None and id(network) in self._predictions:
             return self._predictions[id(network)]
         noise = None
-        if self._mode.training and network.dropout_layers:
-            noise = dropout.fresh_noise(_seeds.fold(self.seed, zlib.crc32(name.encode()) >> 2))
+        if self._mode.dropout and network.dropout_layers:
+            seed = _seeds.fold(self.seed, zlib.crc32(name.encode()) >> 2)
+            noise = network.dropout_noise(seed, self._mode.update_seed)
         state = tf.nest.map_structure(lambda x: x[:, 0], self.batch.state.get(name, ()))
         # Batch normalisation learns only in its own network's stage.
         is_trained = any(network is self._networks[other] for other in self.trained)
@@ -172,7 +199,7 @@ class Outputs:
 
 def require_network(networks: Mapping[str, Any], name: str, kind: str, user: object) -> None:
     """Refuses unless the network `name` exists and gives `kind`."""
-    who = type(user).__name__
+    who, provider = type(user).__name__, _PROVIDERS.get(kind, f"a network that gives {kind}")
     require(
         name in networks,
         f"{who} reads a network called '{name}', but the agent has only {sorted(networks)}: "
@@ -180,6 +207,6 @@ def require_network(networks: Mapping[str, Any], name: str, kind: str, user: obj
     )
     require(
         kind in networks[name].gives,
-        f"{who} needs {_PROVIDERS[kind]} as '{name}', not a {type(networks[name]).__name__}: "
+        f"{who} needs {provider} as '{name}', not a {type(networks[name]).__name__}: "
         "name another network, or use an objective that suits this one.",
     )

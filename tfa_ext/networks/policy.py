@@ -11,7 +11,7 @@ from tfa_ext._tensors import dimensions
 from tfa_ext.distributions import ActionDistribution, Beta, Categorical, Gaussian, SquashedGaussian
 from tfa_ext.networks import encoding
 from tfa_ext.networks.base import Network, Prediction
-from tfa_ext.scalarizers import Goal
+from tfa_ext.scalarizers import TradeOff
 
 _LOG_STD_RANGE = (-20.0, 2.0)
 
@@ -45,6 +45,15 @@ class PolicyNetwork(Network):
         """Makes the network its own baseline."""
         self.gives = self.gives | {"value"}
 
+    def named_parts(self) -> dict[str, Any]:
+        return self._layers_named(
+            log_std="_log_std",
+            location="_location",
+            logits="_logits",
+            spread="_spread",
+            value="_value",
+        )
+
     def _build_head(self) -> None:
         layout, reals = self.layout, len(self.layout.low)
         require(
@@ -66,7 +75,7 @@ class PolicyNetwork(Network):
         if "value" in self.gives:
             self._value = self._value_heads(1, "value")
 
-    def _head(self, features: Any, mask: Any, goal: Goal) -> Prediction:
+    def _head(self, features: Any, mask: Any, trade_off: TradeOff) -> Prediction:
         if not tf.is_tensor(features):
             return Prediction(self._from_stock_actor(features, mask))
         choices = self._choices(features, mask) if self.layout.has_choices else ()

@@ -15,10 +15,10 @@ from tfa_ext.distributions import ActionLayout, find_splitter
 from tfa_ext.distributions.masks import Splitter
 from tfa_ext.networks import encoding
 from tfa_ext.networks.steps import Steps
-from tfa_ext.scalarizers import Goal, Scalarizer
+from tfa_ext.scalarizers import Scalarizer, TradeOff
 
 _CLIP = 10.0
-_NO_GOAL = Goal()
+_NO_TRADE_OFF = TradeOff()
 
 
 @configurable
@@ -35,6 +35,9 @@ class RunningMoments(tf.Module):
         self.count = tf.Variable(0.0, trainable=False, name="count")
         self.mean = tf.Variable(tf.zeros(shape), trainable=False, name="mean")
         self.variance = tf.Variable(tf.ones(shape), trainable=False, name="variance")
+
+    def named_parts(self) -> dict[str, Any]:
+        return {"count": self.count, "mean": self.mean, "variance": self.variance}
 
     def update(self, values: tf.Tensor, weights: tf.Tensor) -> None:
         """Merges in `values`, [N, *shape], each counted `weights`, [N], times."""
@@ -103,24 +106,31 @@ class Preprocessing(tf.Module):
                 specs[i] = tf.TensorSpec(spec.shape, tf.float32)
         self.output_spec = tf.nest.pack_sequence_as(mapped, specs)
         if scalarizer:
-            blank = tensor_spec.zero_spec_nest(scalarizer.goal_spec())
+            blank = tensor_spec.zero_spec_nest(scalarizer.trade_off_spec())
             extra = map(tf.TensorSpec.from_tensor, scalarizer.features(blank))
             self.output_spec = _beside(self.output_spec, list(extra))
         self.is_built = True
+
+    def named_parts(self) -> dict[str, Any]:
+        """The statistics go by the place of their leaf in the observation."""
+        parts = {"moments": self._moments, "observation": self._observation}
+        return {**parts, "reward": self._reward, "scalarizer": self.scalarizer}
 
     @property
     def normalizes(self) -> bool:
         return self._normalize
 
-    def steps(self, observation: Nest, step_type: tf.Tensor, goal: Goal = _NO_GOAL) -> Steps:
+    def steps(
+        self, observation: Nest, step_type: tf.Tensor, trade_off: TradeOff = _NO_TRADE_OFF
+    ) -> Steps:
         """Turns raw observations with outer shape [B] or [B, T] into network input."""
         mapped, mask = self._split_and_map(observation, dimensions(step_type))
         leaves = tf.nest.flatten(mapped)
         for i, moments in self._moments.items():
             leaves[int(i)] = moments.normalize(tf.cast(leaves[int(i)], tf.float32))
         seen = tf.nest.pack_sequence_as(mapped, leaves)
-        seen = _beside(seen, self.scalarizer.features(goal)) if self.scalarizer else seen
-        return Steps(seen, mask, tf.equal(step_type, FIRST), goal=goal)
+        seen = _beside(seen, self.scalarizer.features(trade_off)) if self.scalarizer else seen
+        return Steps(seen, mask, tf.equal(step_type, FIRST), trade_off=trade_off)
 
     def rewards(self, reward: Nest) -> tf.Tensor:
         """A dict of rewards becomes a vector, in the order of its sorted names."""

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfa_ext._tensors import Nest, dimensions, reshape_outer, zero_rows
 from tfa_ext.distributions import Packed
-from tfa_ext.scalarizers import Goal
+from tfa_ext.scalarizers import TradeOff
 
 
 class Steps(NamedTuple):
@@ -17,18 +17,17 @@ class Steps(NamedTuple):
     mask: Any  # bool [..., C, n], or ()
     is_first: tf.Tensor
     action: Packed = Packed()  # the action taken; known only when training
-    goal: Goal = Goal()  # for vector rewards
+    trade_off: TradeOff = TradeOff()  # for vector rewards
 
 
 class Mode(NamedTuple):
-    """`training` goes to Keras layers. No gradient reaches the first `burn_in` steps.
+    """How networks are evaluated."""
 
-    If `losses` is a dict, a model that has losses of its own puts them there, by layer.
-    """
-
-    training: bool = False
-    burn_in: int = 0
-    losses: Any = None
+    training: bool = False  # For Keras layers, such as batch normalisation.
+    dropout: bool = False
+    burn_in: int = 0  # No gradient reaches this many leading steps.
+    update_seed: Any = None  # For draws that must be the same throughout an update.
+    losses: Any = None  # If it is a dict, a Keras model puts its own losses there, by layer.
 
 
 def unroll(

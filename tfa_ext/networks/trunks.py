@@ -23,9 +23,18 @@ _SMALL_IMAGE_STACK = ((16, 3, 1),)
 
 
 class BaseTrunk(tf.Module):
-    """Maps steps to features, [N, F], for the N steps of the outer shape, row by row."""
+    """Maps steps to features, [N, F], for the N steps of the outer shape, row by row.
+
+    A subclass implements `build`, `__call__` and, to be used with target networks, `copy`.
+
+    Attributes:
+      orthogonal: whether the heads on it start from orthogonal weights, or small uniform ones.
+      shares_dropout: whether one dropout mask serves all losses and targets of an update.
+      state_spec: of what it carries from step to step, once it is built.
+    """
 
     orthogonal = False
+    shares_dropout = False
     state_spec: Nest = ()
 
     def build(self, observation_spec: Nest, layout: ActionLayout, seed: int) -> None:
@@ -73,6 +82,8 @@ class Trunk(BaseTrunk):
       input_dropout: the dropout rate on the inputs of the dense layers.
       hidden_dropout: the rate after every dense layer, or a list with one rate for each.
       orthogonal: start from orthogonal weights, as suits policy gradients, or small uniform ones.
+      shares_dropout: one dropout mask serves all losses and targets of an update. By default each
+        step of each has its own.
     """
 
     def __init__(
@@ -86,6 +97,7 @@ class Trunk(BaseTrunk):
         input_dropout: Parameter = 0.0,
         hidden_dropout: Parameter | Sequence[Parameter] = 0.0,
         orthogonal: bool = True,
+        shares_dropout: bool = False,
     ) -> None:
         super().__init__()
         rates = hidden_dropout if isinstance(hidden_dropout, tuple) else None
@@ -109,7 +121,9 @@ class Trunk(BaseTrunk):
         self._hidden, self._convolutions, self._rates = hidden, convolutions, rates
         self._cell_kind, self._cell_size = cell, cell_size
         self._previous_action, self._input_dropout = previous_action, input_dropout
-        self.orthogonal = orthogonal
+        self.orthogonal, self.shares_dropout = orthogonal, shares_dropout
+        self._encoders: list[list[Any]] = []
+        self._layers: list[Any] = []
         self._is_built = False
 
     def copy(self) -> "Trunk":
@@ -123,6 +137,7 @@ class Trunk(BaseTrunk):
             self._input_dropout,
             tuple(self._rates),
             self.orthogonal,
+            self.shares_dropout,
         )
 
     def build(self, observation_spec: Nest, layout: ActionLayout, seed: int) -> None:
@@ -179,6 +194,14 @@ class Trunk(BaseTrunk):
         if not self._previous_action:
             return state
         return {**state, "action": encoding.action_vector(action, self._layout)}
+
+    def named_parts(self) -> dict[str, Any]:
+        return {
+            "activation": self._activation,
+            "cell": getattr(self, "_cell", ()),
+            "convolutions": self._encoders,
+            "dense": [layer for layer in self._layers if isinstance(layer, tf.keras.layers.Dense)],
+        }
 
     def describe(self) -> str:
         inputs = []

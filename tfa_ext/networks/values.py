@@ -15,7 +15,7 @@ from tfa_ext.distributions.families import pick
 from tfa_ext.networks.base import Network, Prediction
 from tfa_ext.networks.external import ExternalTrunk, Parts
 from tfa_ext.networks.trunks import Trunk
-from tfa_ext.scalarizers import Goal
+from tfa_ext.scalarizers import TradeOff
 
 
 @configurable
@@ -27,15 +27,18 @@ class StateValueNetwork(Network):
     def __init__(self, trunk: Any = None) -> None:
         super().__init__(trunk)
 
+    def named_parts(self) -> dict[str, Any]:
+        return self._layers_named(value="_value")
+
     def _build_head(self) -> None:
         self._value = self._value_heads(1, "value")
 
-    def _head(self, features: tf.Tensor, mask: Any, goal: Goal) -> Prediction:
+    def _head(self, features: tf.Tensor, mask: Any, trade_off: TradeOff) -> Prediction:
         if (
             isinstance(self.trunk, ExternalTrunk)
-            and features.shape[1:].num_elements() == self.heads
+            and features.shape[1:].num_elements() == self.heads.count
         ):
-            return Prediction(value=tf.reshape(features, [-1, self.heads]))
+            return Prediction(value=tf.reshape(features, [-1, self.heads.count]))
         return Prediction(value=self._value(features))
 
 
@@ -59,12 +62,13 @@ class QTableNetwork(Network):
 
     Args:
       trunk: a `Trunk`, a TF-Agents network or a Keras model.
-      dueling: Q = V + A - mean(A), with the mean over all of a component's values.
+      dueling: Q = V + A - mean(A), with the mean over all of a component's values
+        (Wang et al., 2016).
       trunk_gives_q: the trunk's output is Q itself. By default true of the stock Q networks.
         It may give an output for each component of the action, or for each action of a nest.
     """
 
-    gives = frozenset({"distribution", "value", "action_value"})
+    gives = frozenset({"distribution", "value", "action_value", "table"})
 
     def __init__(
         self, trunk: Any = None, dueling: bool = False, trunk_gives_q: bool | None = None
@@ -77,6 +81,9 @@ class QTableNetwork(Network):
             "dueling needs features, but this trunk gives Q values: use a Trunk, or drop dueling.",
         )
         self._dueling = dueling
+
+    def named_parts(self) -> dict[str, Any]:
+        return self._layers_named(q="_q", value="_value")
 
     def _build_head(self) -> None:
         self.layout.require_discrete("A Q table", "use ppo, sac, td3 or ddpg")
@@ -99,38 +106,46 @@ class QTableNetwork(Network):
         by_component = self.layout.counts.tolist()
         by_action = [int(masks.choice_counts(leaf).sum()) for leaf in tf.nest.flatten(spec)]
         require(
-            sizes in ([self.heads * n for n in counts] for counts in (by_component, by_action)),
+            sizes
+            in ([self.heads.count * n for n in counts] for counts in (by_component, by_action)),
             f"The Q model's outputs have the sizes {sizes}, but the action's components have "
             f"{by_component} values, in that order.",
         )
-        shaped = [tf.reshape(x, [-1, self.heads, n // self.heads]) for x, n in zip(outputs, sizes)]
+        shaped = [
+            tf.reshape(x, [-1, self.heads.count, n // self.heads.count])
+            for x, n in zip(outputs, sizes)
+        ]
         return tf.concat(shaped, -1)
 
-    def _head(self, features: tf.Tensor, mask: Any, goal: Goal) -> Prediction:
+    def _head(self, features: tf.Tensor, mask: Any, trade_off: TradeOff) -> Prediction:
         in_range = self.layout.in_range
         q = features if self._trunk_gives_q else self._q(features)
-        if q.shape[1:].num_elements() == self.heads * in_range.sum() < self.heads * in_range.size:
+        if (
+            q.shape[1:].num_elements()
+            == self.heads.count * in_range.sum()
+            < self.heads.count * in_range.size
+        ):
             columns = np.cumsum(in_range) - 1  # The surplus ones are masked.
-            q = tf.gather(tf.reshape(q, [-1, self.heads, in_range.sum()]), columns, axis=2)
+            q = tf.gather(tf.reshape(q, [-1, self.heads.count, in_range.sum()]), columns, axis=2)
         require(
-            q.shape[1:].num_elements() == self.heads * in_range.size,
+            q.shape[1:].num_elements() == self.heads.count * in_range.size,
             f"The Q network gives {q.shape[1:]} values a step; the actions need {in_range.shape}.",
         )
-        table = tf.reshape(q, [-1, self.heads, *in_range.shape])
+        table = tf.reshape(q, [-1, self.heads.count, *in_range.shape])
         if self._dueling:
             shares = (in_range / in_range.sum(-1, keepdims=True)).astype("float32")
             table -= tf.reduce_sum(table * shares, -1, keepdims=True)
-            table += tf.reshape(self._value(features), [-1, self.heads, 1, 1])
-        if self.heads == 1:
+            table += tf.reshape(self._value(features), [-1, self.heads.count, 1, 1])
+        if self.heads.count == 1:
             choices = Categorical.masked(tf.squeeze(table, 1), mask)
         else:
             choices = Categorical.masked(
-                self.utility(tf.transpose(table, [0, 2, 3, 1]), goal), mask
+                self.heads.utility(tf.transpose(table, [0, 2, 3, 1]), trade_off), mask
             )
-        if self.scalarizer():
-            best = pick(table, choices.mode()[:, tf.newaxis])
-        else:
+        if self.heads.act_apart:
             best = tf.reduce_max(per_head(table, mask).logits, -1)
+        else:
+            best = pick(table, choices.mode()[:, tf.newaxis])
         return Prediction(ActionDistribution(choices), tf.reduce_mean(best, -1), table)
 
 
@@ -150,3 +165,6 @@ class Temperature(tf.Module):
         require(initial > 0, f"Temperature.initial must be positive, not {initial}.")
         self.log_value = tf.Variable(math.log(initial), name="log_temperature")
         self.weights = [self.log_value]
+
+    def named_parts(self) -> dict[str, Any]:
+        return {"log_value": self.log_value}

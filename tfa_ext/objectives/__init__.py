@@ -2,7 +2,7 @@
 
 import tfa_ext._libraries  # noqa: F401
 
-from tfa_ext.networks.outputs import Outputs
+from tfa_ext.networks.outputs import Batch, Outputs
 from tfa_ext.objectives.base import Objective, WeightedSum
 from tfa_ext.objectives.policy import Entropy, Imitation, KlPenalty, PolicyGradient
 from tfa_ext.objectives.through_critic import (
@@ -15,6 +15,7 @@ from tfa_ext.objectives.value import L2, ActionValue, StateValue
 __all__ = [
     "L2",
     "ActionValue",
+    "Batch",
     "DeterministicPolicyGradient",
     "Entropy",
     "Imitation",

@@ -6,26 +6,30 @@ from typing import Any
 import tensorflow as tf
 
 from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
 from tfa_ext._tensors import Nest
 from tfa_ext.distributions import Packed
 from tfa_ext.estimators import Estimates
-from tfa_ext.estimators.bootstraps import lowest_q
+from tfa_ext.estimators.critics import Reduction, reduced_q, require_critics
 from tfa_ext.networks.outputs import Outputs, require_network
 from tfa_ext.objectives.base import Objective
 
 
 @configurable
 class DeterministicPolicyGradient(Objective):
-    """-Q(s, mu(s)), for the smallest Q among `critics`. No gradient reaches their weights."""
+    """-Q(s, mu(s)) (Silver et al., 2014). No gradient reaches the critics' weights.
+
+    `reduction` makes one Q of those of `critics`, as in `RecordedBootstrap`.
+    """
 
     needs = "distribution"
     needs_returns = False
 
-    def __init__(self, critics: Sequence[str] = ("baseline",)) -> None:
+    def __init__(
+        self, critics: Sequence[str] = ("baseline",), reduction: Reduction = "min"
+    ) -> None:
         super().__init__()
-        require(critics, f"{type(self).__name__} needs at least one critic.")
-        self.critics = critics
+        require_critics(critics, reduction)
+        self.critics, self._reduction = critics, reduction
 
     def check(self, networks: Mapping[str, Any], subject: str) -> None:
         super().check(networks, subject)
@@ -39,7 +43,9 @@ class DeterministicPolicyGradient(Objective):
 
     def _q(self, outputs: Outputs, action: tf.Tensor) -> tf.Tensor:
         def q(reals: tf.Tensor) -> tf.Tensor:
-            return outputs.utility(lowest_q(outputs, self.critics, Packed(reals=reals)))
+            return outputs.utility(
+                reduced_q(outputs, self.critics, Packed(reals=reals), self._reduction)
+            )
 
         if not set(self.critics) & set(outputs.trained):
             return q(action)
@@ -57,9 +63,12 @@ class SoftPolicyGradient(DeterministicPolicyGradient):
     """SAC's temperature * log pi(a|s) - Q(s, a), through a reparameterised draw of a."""
 
     def __init__(
-        self, critics: Sequence[str] = ("baseline",), temperature: str = "temperature"
+        self,
+        critics: Sequence[str] = ("baseline",),
+        temperature: str = "temperature",
+        reduction: Reduction = "min",
     ) -> None:
-        super().__init__(critics)
+        super().__init__(critics, reduction)
         self._temperature = temperature
 
     def check(self, networks: Mapping[str, Any], subject: str) -> None:

@@ -9,7 +9,7 @@ from tfa_ext.optimizers.base import constrained, flatten, unflatten
 
 
 class FlatAdam(tf.Module):
-    """TensorFlow's Adam op on all weights as one vector.
+    """TensorFlow's Adam op on all weights as one vector (Kingma and Ba, 2015).
 
     Keras keeps two variables for each weight and five more. Every variable adds some microseconds
     to a compiled call, which for a small network is most of an update.
@@ -22,6 +22,14 @@ class FlatAdam(tf.Module):
         self._mean, self._square, self._step = (
             tf.Variable(tf.zeros([size]), trainable=False) for _ in range(3)
         )
+
+    def named_parts(self) -> dict[str, Any]:
+        return {
+            "count": self._count,
+            "mean": self._mean,
+            "square": self._square,
+            "step": self._step,
+        }
 
     def apply(self, pairs: Iterable[tuple[tf.Tensor, tf.Variable]], learning_rate: Any) -> None:
         gradients, variables = map(list, zip(*pairs))

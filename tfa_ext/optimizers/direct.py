@@ -53,6 +53,10 @@ class Gradient(Optimizer):
         if learning_rate is None and isinstance(own := self._keras_rate(), tf.Variable | float):
             schedules.require_not_negative(float(own), "learning_rate")
 
+    def named_parts(self) -> dict[str, Any]:
+        state = {"slots": getattr(self, "_state", ()), "adam": getattr(self, "_adam", ())}
+        return {**state, "learning_rate": self._learning_rate, "max_norm": self._max_norm}
+
     def rate_schedule(self) -> Schedule | None:
         """The schedule that the rate follows, if any. A Keras one counts the optimizer's steps."""
         rate = self._keras_rate() if self._learning_rate is None else self._learning_rate
@@ -166,6 +170,9 @@ class Synchronization(Optimizer):
 
     def build(self, variables: Sequence[tf.Variable]) -> None:
         self._wait = tf.Variable(0, trainable=False, dtype=tf.int64, name="wait")
+
+    def named_parts(self) -> dict[str, Any]:
+        return {"wait": self._wait}
 
     def move(self, problem: Problem) -> Figures:
         sources = list(problem.sources or ())

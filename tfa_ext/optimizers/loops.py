@@ -28,6 +28,9 @@ class Wrapper(Optimizer):
     def build(self, variables: Sequence[tf.Variable]) -> None:
         self.inner.build(variables)
 
+    def named_parts(self) -> dict[str, Any]:
+        return {"": self.inner}
+
 
 @configurable
 class MultiStep(Wrapper):
@@ -130,6 +133,9 @@ class InSequence(Optimizer):
     def build(self, variables: Sequence[tf.Variable]) -> None:
         for optimizer in self._optimizers:
             optimizer.build(variables)
+
+    def named_parts(self) -> dict[str, Any]:
+        return {"optimizers": self._optimizers}
 
     def move(self, problem: Problem) -> Figures:
         total = Figures()

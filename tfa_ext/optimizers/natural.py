@@ -17,7 +17,7 @@ class NaturalGradient(Optimizer):
     """Solves (F + damping I) x = -g, and steps along x until the predicted KL is `max_kl`.
 
     The step is x * sqrt(max_kl / q), with q = x'Fx / 2. If q is not positive and finite, nothing
-    moves and the step counts as skipped.
+    moves and the step counts as skipped. See Kakade (2002) and Schulman et al. (2015).
     """
 
     needs = frozenset({"loss", "kl", "fisher"})

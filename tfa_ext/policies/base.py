@@ -26,11 +26,11 @@ from tfa_ext._tensors import (
 from tfa_ext.distributions import ActionDistribution, ActionLayout, Packed, masks
 from tfa_ext.networks import Network, Preprocessing, QTableNetwork
 from tfa_ext.networks.steps import Steps
-from tfa_ext.scalarizers import Goal
+from tfa_ext.scalarizers import TradeOff
 
 POLICY = "policy"
 EXPLORATION = "exploration"
-PREFERENCE, ACCRUED = Goal._fields
+PREFERENCE, ACCRUED = TradeOff._fields
 NOT_FINITE = (
     "The policy's output is not finite: check the observations, or lower the learning rate."
 )
@@ -61,9 +61,11 @@ class AgentContext(tf.Module):
 
 
 class Choice(NamedTuple):
+    """What a policy's `_choose` returns for a batch of steps."""
+
     distribution: ActionDistribution
-    sample: Packed
-    state: dict[str, Nest]  # Under POLICY, and under EXPLORATION if the policy has that.
+    sample: Packed  # The action to take, before any squashing or clipping.
+    state: dict[str, Nest]  # The network's under "policy", its own under "exploration".
     info: Mapping[str, tf.Tensor] = {}
 
 
@@ -99,13 +101,13 @@ class NetworkPolicy(tf_policy.TFPolicy):
         state_spec = {name: net.state_spec for name, net in stateful.items() if net.state_spec}
         recorded = {"sample": layout.has_reals and tf.TensorSpec(layout.low.shape)}
         scalarizer = context.preprocessing.scalarizer
-        goal = (scalarizer.goal_spec() if scalarizer else Goal())._asdict()
+        trade_off = (scalarizer.trade_off_spec() if scalarizer else TradeOff())._asdict()
         recorded["log_probability"] = context.records_log_probability and tf.TensorSpec([])
-        recorded = {**recorded, **goal, "state": state_spec} if context.records else {}
+        recorded = {**recorded, **trade_off, "state": state_spec} if context.records else {}
         super().__init__(
             time_step_spec,
             action_spec,
-            _present({**state_spec, **goal, EXPLORATION: self._exploration_spec()}),
+            _present({**state_spec, **trade_off, EXPLORATION: self._exploration_spec()}),
             _present({**recorded, **self._report_spec()}),
             clip=False,
             automatic_state_reset=False,
@@ -189,13 +191,15 @@ class NetworkPolicy(tf_policy.TFPolicy):
         observation, step_type = _tensors((time_step.observation, time_step.step_type))
         state = policy_state or self.get_initial_state(dimensions(step_type)[0])
         state = dict(_tensors(unwrapped(state)))
-        goal = self._goal(time_step, state.pop(PREFERENCE, ()), state.pop(ACCRUED, ()), seed)
-        steps = self._context.preprocessing.steps(observation, step_type, goal)
+        trade_off = self._trade_off(
+            time_step, state.pop(PREFERENCE, ()), state.pop(ACCRUED, ()), seed
+        )
+        steps = self._context.preprocessing.steps(observation, step_type, trade_off)
         if self._context.preprocessing.splitter and tf.is_tensor(steps.mask):
             masks.check_choice(steps.mask, tf.equal(step_type, LAST))
         return steps, state
 
-    def _goal(self, time_step: TimeStep, preference: Any, accrued: Any, seed: Any) -> Goal:
+    def _trade_off(self, time_step: TimeStep, preference: Any, accrued: Any, seed: Any) -> TradeOff:
         preprocessing, is_first = self._context.preprocessing, tf.equal(time_step.step_type, FIRST)
         scalarizer: Any = preprocessing.scalarizer
         if tf.is_tensor(accrued):
@@ -208,12 +212,12 @@ class NetworkPolicy(tf_policy.TFPolicy):
                 is_unset |= is_first
                 fresh = scalarizer.draw(dimensions(is_first), _seeds.fold(seed, -3))
             preference = where_rows(is_unset, fresh, preference)
-        return Goal(preference, accrued)
+        return TradeOff(preference, accrued)
 
     def _finish(self, steps: Steps, state: dict[str, Nest], choice: Choice) -> PolicyStep:
         action = self._layout.unpack(choice.distribution.to_action(choice.sample))
-        goal = steps.goal._asdict()
-        after = {**choice.state, **goal}
+        trade_off = steps.trade_off._asdict()
+        after = {**choice.state, **trade_off}
         before = {name: entry for name, entry in state.items() if name != EXPLORATION}
         if before:
             steps = steps._replace(action=self._layout.pack(action))
@@ -222,7 +226,7 @@ class NetworkPolicy(tf_policy.TFPolicy):
             for name, network in {POLICY: self._network, **self._context.companions}.items():
                 after[name] = network.trunk.remember(after[name], steps.action)
         info = (
-            {"sample": choice.sample.reals, "state": before, **goal}
+            {"sample": choice.sample.reals, "state": before, **trade_off}
             if self._context.records
             else {}
         )

@@ -17,7 +17,10 @@ from tfa_ext.policies.base import EXPLORATION, AgentContext, Choice, NetworkPoli
 
 @configurable
 class EnsemblePolicy(NetworkPolicy):
-    """Each batch row draws a member at an episode's start, and acts greedily for it to the end."""
+    """Each batch row draws a member at an episode's start, and acts greedily for it to the end.
+
+    See Osband et al. (2016), Deep Exploration via Bootstrapped DQN.
+    """
 
     def __init__(
         self,
@@ -35,7 +38,7 @@ class EnsemblePolicy(NetworkPolicy):
         return tf.TensorSpec([], tf.int32, "member")
 
     def _choose(self, steps: Steps, state: Mapping[str, Nest], seed: Any) -> Choice:
-        members = self._network.heads
+        members = self._network.heads.count
         drawn = tf.cast(_seeds.uniform(dimensions(steps.is_first), seed) * members, tf.int32)
         member = tf.where(steps.is_first, tf.minimum(drawn, members - 1), state[EXPLORATION])
         chosen = tf.reshape(tf.one_hot(member, members), [-1, members, 1, 1])

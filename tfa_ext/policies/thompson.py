@@ -32,7 +32,7 @@ class DropoutThompsonPolicy(NetworkPolicy):
 
     Each batch row has its own draw. Only dropout is switched on: batch normalisation and every
     other layer act as in evaluation. `distribution()` gives the share of `draws` that each action
-    wins.
+    wins. See Gal and Ghahramani (2016), Dropout as a Bayesian Approximation.
 
     Args:
       q_network: a `QTableNetwork`, a stock `QNetwork` with `dropout_layer_params`, or a Keras model
@@ -66,7 +66,10 @@ class DropoutThompsonPolicy(NetworkPolicy):
         self._emit_q_statistics = emit_q_statistics
         splitter = observation_and_action_constraint_splitter
         super().__init__(time_step_spec, action_spec, network, splitter, seed, context)
-        require(network.heads == 1 or not emit_q_statistics, "Q statistics need a scalar reward.")
+        require(
+            not (network.heads.scalarizer and emit_q_statistics),
+            "Q statistics need a scalar reward.",
+        )
         require(
             any(rate or layer.rate for layer in network.dropout_layers),
             "The Q network has no dropout, so this policy would be greedy: give it some, with "
@@ -102,7 +105,7 @@ class DropoutThompsonPolicy(NetworkPolicy):
         )
         info = {}
         if self._emit_q_statistics:
-            table = self._many(steps, state, _seeds.fold(seed, -2)).table[:, :, 0]
+            table = tf.reduce_mean(self._many(steps, state, _seeds.fold(seed, -2)).table, 2)
             table = table[:, :, 0] if table.shape[2] == 1 else table
             info = {"q_mean": tf.reduce_mean(table, 0), "q_std": tf.math.reduce_std(table, 0)}
         distribution = prediction.distribution

@@ -56,7 +56,10 @@ def ddpg(
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
 ) -> ModularAgent:
-    """Deep deterministic policy gradient. `action_noise` is in units of half the range."""
+    """Deep deterministic policy gradient. `action_noise` is in units of half the range.
+
+    See Lillicrap et al. (2016).
+    """
     actor, q = _actor("ddpg", action_spec, network), _critic(critic)
     bootstrap = GreedyBootstrap(["q_target"], "policy_target")
     estimator = Estimator(discount, horizon, bootstrap, trained_steps=1)
@@ -95,7 +98,10 @@ def td3(
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
 ) -> ModularAgent:
-    """DDPG with twin critics, a noisy target action, and an actor that moves every `delay`."""
+    """DDPG with twin critics, a noisy target action, and an actor that moves every `delay`.
+
+    See Fujimoto et al. (2018).
+    """
     actor = _actor("td3", action_spec, network)
     bootstrap = GreedyBootstrap(["q1_target", "q2_target"], "policy_target", target_noise)
     return ModularAgent(

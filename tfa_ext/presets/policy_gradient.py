@@ -49,7 +49,11 @@ def ppo(
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
 ) -> ModularAgent:
-    """Proximal policy optimization: epochs of minibatches on a clipped ratio, with GAE."""
+    """Proximal policy optimization: epochs of minibatches on a clipped ratio, with GAE.
+
+    See Schulman et al. (2017). `gae_lambda` is the estimator's `lambda_`: GAE is the lambda
+    return less the value.
+    """
     step = Gradient(None, learning_rate, max_gradient_norm)
     return ModularAgent(
         time_step_spec,
@@ -89,8 +93,12 @@ def trpo(
     scale_rewards: bool | Sequence[bool] = True,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    baseline_first: bool = True,
 ) -> ModularAgent:
-    """Trust region policy optimization: a line search, within a KL limit, on a natural gradient."""
+    """Trust region policy optimization: a line search, within a KL limit, on a natural gradient.
+
+    See Schulman et al. (2015). `baseline_first` is as in `ModularAgent`.
+    """
     fit = Gradient(None, baseline_learning_rate)
     return ModularAgent(
         time_step_spec,
@@ -102,6 +110,7 @@ def trpo(
         baseline=baseline or StateValueNetwork(),
         baseline_objective=StateValue(),
         baseline_optimizer=Minibatches(fit, baseline_epochs, baseline_minibatches),
+        baseline_first=baseline_first,
         preprocessing=preprocessing or Preprocessing(normalize=True),
         **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
     )
@@ -126,7 +135,10 @@ def a2c(
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
 ) -> ModularAgent:
-    """Advantage actor-critic: one RMSProp step on each short rollout."""
+    """Advantage actor-critic: one RMSProp step on each short rollout.
+
+    See Mnih et al. (2016).
+    """
     rmsprop = tf.keras.optimizers.legacy.RMSprop(rho=0.99, epsilon=1e-5)
     return ModularAgent(
         time_step_spec,
@@ -161,7 +173,10 @@ def impala(
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
 ) -> ModularAgent:
-    """Actor-critic with V-trace, which lets actors run ahead on weights that are a little old."""
+    """Actor-critic with V-trace, which lets actors run ahead on weights that are a little old.
+
+    See Espeholt et al. (2018).
+    """
     return ModularAgent(
         time_step_spec,
         action_spec,
@@ -226,8 +241,12 @@ def vpg(
     entropy_weight: Parameter = 0.0,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    baseline_first: bool = True,
 ) -> ModularAgent:
-    """Vanilla policy gradient: one step on Monte Carlo returns less a learned baseline."""
+    """Vanilla policy gradient: one step on Monte Carlo returns less a learned baseline.
+
+    See Williams (1992). `baseline_first` is as in `ModularAgent`.
+    """
     return ModularAgent(
         time_step_spec,
         action_spec,
@@ -238,6 +257,7 @@ def vpg(
         baseline=baseline or StateValueNetwork(),
         baseline_objective=StateValue(),
         baseline_optimizer=MultiStep(Gradient(None, baseline_learning_rate), baseline_steps),
+        baseline_first=baseline_first,
         preprocessing=preprocessing or Preprocessing(normalize=True),
         **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
     )

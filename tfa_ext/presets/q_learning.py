@@ -61,19 +61,20 @@ def dqn(
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
 ) -> ModularAgent:
-    """Double DQN, exploring by `epsilon` and, above a `temperature` of 0, by softmax."""
+    """Double DQN, exploring by `epsilon` and, above a `temperature` of 0, by softmax.
+
+    See Mnih et al. (2015), and van Hasselt et al. (2016) for the double target.
+    """
     network = _q_table(network or Trunk((128, 128), "relu", orthogonal=False))
     exploration = {"temperature": temperature, "epsilon": epsilon, "longest_repeat": longest_repeat}
-    return ModularAgent(
-        time_step_spec,
-        action_spec,
-        network=network,
-        objective=ActionValue(huber),
-        optimizer=optimizer or Gradient(None, learning_rate, 10.0),
-        estimator=_q_targets(discount, horizon, double, retrace, trained_steps, burn_in),
-        baseline=network.copy(),
-        baseline_optimizer=Synchronization(target_period, target_rate),
-        collect_policy=functools.partial(SamplingPolicy, **exploration),
+    return _q_learning(
+        (time_step_spec, action_spec),
+        network,
+        functools.partial(SamplingPolicy, **exploration),
+        _q_targets(discount, horizon, double, retrace, trained_steps, burn_in),
+        huber,
+        optimizer or Gradient(None, learning_rate, 10.0),
+        Synchronization(target_period, target_rate),
         preprocessing=preprocessing,
         **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
     )
@@ -108,16 +109,14 @@ def thompson_dqn(
     """
     network = network or Trunk((128, 128), "relu", hidden_dropout=(0.0, 0.1), orthogonal=False)
     network = _q_table(network)
-    return ModularAgent(
-        time_step_spec,
-        action_spec,
-        network=network,
-        objective=ActionValue(huber),
-        optimizer=optimizer or Gradient(None, learning_rate, 10.0),
-        estimator=_q_targets(discount, horizon, double, retrace, trained_steps, burn_in),
-        baseline=network.copy(),
-        baseline_optimizer=Synchronization(target_period, target_rate),
-        collect_policy=functools.partial(DropoutThompsonPolicy, period=period),
+    return _q_learning(
+        (time_step_spec, action_spec),
+        network,
+        functools.partial(DropoutThompsonPolicy, period=period),
+        _q_targets(discount, horizon, double, retrace, trained_steps, burn_in),
+        huber,
+        optimizer or Gradient(None, learning_rate, 10.0),
+        Synchronization(target_period, target_rate),
         preprocessing=preprocessing,
         **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
     )
@@ -144,18 +143,40 @@ def bootstrapped_dqn(
 ) -> ModularAgent:
     """An ensemble with fixed random priors, of which one member acts for each episode."""
     network = network or EnsembleQNetwork()
-    return ModularAgent(
-        time_step_spec,
-        action_spec,
-        network=network,
-        objective=ActionValue(huber),
-        optimizer=optimizer or Gradient(None, learning_rate, 10.0),
-        estimator=_q_targets(discount, horizon, double),
-        baseline=network.copy(),
-        baseline_optimizer=Synchronization(target_period, target_rate),
-        collect_policy=EnsemblePolicy,
+    return _q_learning(
+        (time_step_spec, action_spec),
+        network,
+        EnsemblePolicy,
+        _q_targets(discount, horizon, double),
+        huber,
+        optimizer or Gradient(None, learning_rate, 10.0),
+        Synchronization(target_period, target_rate),
         preprocessing=preprocessing,
         **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+    )
+
+
+def _q_learning(
+    specs: tuple[TimeStep, Nest],
+    network: Network,
+    collect_policy: Callable[..., Any],
+    estimator: Estimator,
+    huber: float | None,
+    optimizer: Any,
+    synchronization: Synchronization,
+    **options: Any,
+) -> ModularAgent:
+    """Fits Q to targets from a copy of it, the target network, which is the agent's `baseline`."""
+    return ModularAgent(
+        *specs,
+        network=network,
+        objective=ActionValue(huber),
+        optimizer=optimizer,
+        estimator=estimator,
+        baseline=network.copy(),
+        baseline_optimizer=synchronization,
+        collect_policy=collect_policy,
+        **options,
     )
 
 

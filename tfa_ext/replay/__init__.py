@@ -2,17 +2,21 @@
 
 import tfa_ext._libraries  # noqa: F401
 
-from tfa_ext.replay.base import Memory as Memory
+from tfa_ext.replay.base import Memory, Sample
 from tfa_ext.replay.observer import ReverbObserver
 from tfa_ext.replay.prioritized import PrioritizedMemory
 from tfa_ext.replay.recent import RecentMemory
 from tfa_ext.replay.store import ReverbStore
+from tfa_ext.replay.transforms import Transform
 from tfa_ext.replay.uniform import UniformMemory
 
 __all__ = [
+    "Memory",
     "PrioritizedMemory",
     "RecentMemory",
     "ReverbObserver",
     "ReverbStore",
+    "Sample",
+    "Transform",
     "UniformMemory",
 ]

@@ -9,7 +9,7 @@ import numpy as np
 from tfa_ext._archives import Bulk, copy_into
 from tfa_ext._errors import require
 from tfa_ext._limits import require_room
-from tfa_ext._names import FIRST, LAST
+from tfa_ext._names import LAST
 from tfa_ext._transitions import is_transition
 from tfa_ext.replay import streams
 from tfa_ext.replay.rows import RowFormat
@@ -26,20 +26,28 @@ class Window(NamedTuple):
 
 
 class Sample(NamedTuple):
+    """The batches for one compiled call."""
+
     rows: np.ndarray  # Records, [batches, B, T + 1].
     weights: np.ndarray | None = None  # Importance weights, float32 [batches, B].
     keys: np.ndarray | None = None  # For `update_priorities`, [batches, B].
+    places: Any = None  # For `episodes_of`.
 
 
 class Memory:
     """Stores rows as drivers produce them, boundary rows included, and samples windows of them.
 
+    A subclass implements `build`, `add`, `sample`, `get_state` and `set_state`. Rows are NumPy
+    records, with fields such as `step_type`, `reward` and `discount`.
+
     Attributes:
+      looks_up_episodes: whether it has `episodes_of`, as transforms need.
       wants_errors: whether `update_priorities` should be called after each update.
       capacity: how many rows it keeps, unless it is on-policy.
       is_on_policy: whether batches end at the newest row, so that `sample` reads `upcoming`.
     """
 
+    looks_up_episodes = False
     wants_errors = False
     is_on_policy = False
     capacity = sys.maxsize
@@ -63,6 +71,10 @@ class Memory:
     def update_priorities(self, keys: np.ndarray, errors: np.ndarray) -> None:
         raise NotImplementedError
 
+    def episodes_of(self, sample: Sample) -> Any:
+        """The `Episodes` of the windows in the sample that was just drawn."""
+        raise NotImplementedError
+
     def open(self, folder: Path | None = None) -> None:
         """Called before a run in `folder` begins or goes on."""
 
@@ -73,7 +85,7 @@ class Memory:
         """What to add to the message that too little is stored."""
         return ""
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         """Scalars to log."""
         return {}
 
@@ -161,7 +173,9 @@ class Ring(Memory):
             return slice(start, start + size)
         return np.arange(start, start + size) % self.capacity
 
-    def _take(self, numbers: np.ndarray) -> np.ndarray:
+    def _take(self, numbers: np.ndarray, field: str | None = None) -> np.ndarray:
+        if field:
+            return self._rows[field][numbers % self.capacity]
         return self._raw.take(numbers % self.capacity).view(self._format.dtype)
 
     def _append(self, rows: np.ndarray) -> None:
@@ -185,11 +199,12 @@ class Ring(Memory):
 
     def _cut(self, tails: np.ndarray) -> None:
         """Makes boundary rows of these, which are among the newest of each stream."""
-        before = tails[tails - self._width >= max(self._oldest, self._width_since)] - self._width
-        before = before[self._types[before % self.capacity] != LAST] % self.capacity
-        self._next_types[before] = LAST
-        tails = tails % self.capacity
-        self._types[tails], self._next_types[tails], self._strides[tails] = LAST, FIRST, 0
+        for tail in tails.tolist():
+            has_earlier = tail - self._width >= max(self._oldest, self._width_since)
+            places = np.array([tail - self._width, tail][not has_earlier :]) % self.capacity
+            rows = self._raw[places].view(self._format.dtype)
+            streams.end_at(rows, len(rows) - 1)
+            self._raw[places], self._strides[places[-1]] = rows.view(self._format.raw), 0
 
     def _final_steps(self) -> np.ndarray:
         """The row of the last step of each episode whose following row is in, oldest first."""
@@ -203,8 +218,8 @@ class Ring(Memory):
         episodes = [self._episode(final) for final in final_steps]
         length = padded_length(max(map(len, episodes)) - 1) + 1
         rows = self._take(np.stack([np.pad(e, (0, length - len(e)), "edge") for e in episodes]))
-        for types, episode in zip(rows["step_type"], episodes):
-            types[len(episode) - 1 :] = LAST  # Without a boundary row, this was the next episode's.
+        for padded, episode in zip(rows, episodes):
+            streams.end_at(padded, len(episode) - 1)  # It may have been the next episode's first.
         return rows
 
     def _episode(self, final: int) -> np.ndarray:

@@ -21,6 +21,7 @@ class PrioritizedMemory(UniformMemory):
 
     New windows get the highest priority so far. Each sample's loss is weighted by
     probability ** -beta, scaled so that the largest weight in its batch is 1.
+    See Schaul et al. (2016), Prioritized Experience Replay.
     """
 
     wants_errors = True
@@ -57,7 +58,7 @@ class PrioritizedMemory(UniformMemory):
         numbers = numbers.reshape(batches, size, -1)
         keys = numbers[..., 0]
         weights = self.importance(self._tree.leaves[keys % self.capacity])
-        return Sample(self._take(numbers), weights, keys)
+        return Sample(self._take(numbers), weights, keys, numbers)
 
     def importance(self, chances: np.ndarray) -> np.ndarray:
         """Weights, [batches, B], from anything proportional to the probabilities."""

@@ -5,6 +5,7 @@ import numpy as np
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext._names import LAST
+from tfa_ext.replay import streams
 from tfa_ext.replay.base import Ring, Sample, Unit, Window, padded_length
 from tfa_ext.replay.rows import RowFormat
 
@@ -86,6 +87,6 @@ class RecentMemory(Ring):
         rows = self._take(self._needed_from + np.arange(width)[:, np.newaxis] + width * times)
         if upcoming is not None:
             rows.view(self._format.raw)[:, length:] = upcoming.view(self._format.raw)[:, np.newaxis]
-        if total > length:  # The real rows end as if at a time limit, and the rest are boundaries.
-            rows["next_step_type"][:, length - 1] = rows["step_type"][:, length:] = LAST
+        if total > length:
+            streams.end_at(rows.T, length)
         return rows

@@ -50,6 +50,13 @@ def closed(rows: np.ndarray, bootstrapping: Bootstrapping = _USUAL) -> np.ndarra
     return result
 
 
+def end_at(rows: np.ndarray, index: int) -> None:
+    """Makes boundary rows of those from `index` on, in place, as if at a time limit there."""
+    chosen = np.zeros(rows.shape, bool)
+    chosen[index:] = True
+    _make_boundaries(rows, chosen)
+
+
 def _make_boundaries(rows: np.ndarray, chosen: np.ndarray) -> None:
     types, next_types = rows["step_type"], rows["next_step_type"]
     types[chosen], next_types[chosen] = LAST, FIRST

@@ -176,7 +176,7 @@ class ReplayTable(TableMemory):
     def shortage(self) -> str:
         return f" The table '{self.name}' holds {self._info().current_size} items, and needs 1."
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         info = self._info()
         inserted = max(info.rate_limiter_info.insert_stats.completed, info.current_size, 1)
         return {"table_size": info.current_size, "samples_per_insert": self._sampled / inserted}

@@ -7,6 +7,7 @@ from tfa_ext._errors import require
 from tfa_ext._names import LAST
 from tfa_ext.replay.base import Ring, Sample, Unit, Window
 from tfa_ext.replay.rows import RowFormat
+from tfa_ext.replay.transforms import Episodes
 
 _MOST_ATTEMPTS = 64
 
@@ -34,6 +35,7 @@ class UniformMemory(Ring):
             f"A capacity of {self.capacity} cannot hold a window of {window.length} rows.",
         )
         super().build(row_format, window, unit, seed)
+        self.looks_up_episodes = unit == "timesteps"
 
     def add(self, rows: np.ndarray, is_new_source: bool = False) -> None:
         if rows.shape[1] != self._width:
@@ -51,7 +53,15 @@ class UniformMemory(Ring):
             rows = self._episodes(self._random.choice(finals, batches * size))
             return Sample(rows.reshape(batches, size, -1))
         numbers = self._draw_windows(batches * size) if self._count else None
-        return None if numbers is None else Sample(self._take(numbers.reshape(batches, size, -1)))
+        if numbers is None:
+            return None
+        numbers = numbers.reshape(batches, size, -1)
+        return Sample(self._take(numbers), None, None, numbers)
+
+    def episodes_of(self, sample: Sample) -> Episodes:
+        starts = sample.places[..., self._window.burn_in].ravel()
+        strides = self._strides[starts % self.capacity]
+        return Episodes(starts, strides, self._count, self._take, self._random)
 
     def _draw_starts(self, count: int) -> np.ndarray:
         return self._random.integers(self._oldest, self._count, count)

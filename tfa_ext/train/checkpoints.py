@@ -1,58 +1,78 @@
 """Checkpoint files: written whole or not at all, and checked when read.
 
-Format 1 is a zip file with one pickle. Format 2 has JSON and `.npy` files in its place.
+Format 1 is a zip file with one pickle. Format 2 has JSON and `.npy` files in its place, and keeps
+the agent's variables apart, in `weights/`.
 """
 
+import contextlib
 import json
 import logging
 import pickle
 import re
 import zipfile
-import zlib
 from pathlib import Path
 from typing import IO, Any
 
 from tfa_ext import _archives, _editions
 from tfa_ext._errors import InputError, require
 from tfa_ext._paths import write_atomically
+from tfa_ext.train import weights
+from tfa_ext.train.weights import Weights
 
 FORMAT_VERSION = 2
 _HEADER, _PICKLE = "format.json", "state.pickle"
 _KEPT = 2
-_DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, EOFError, OSError, RuntimeError, ValueError)
 _log = logging.getLogger("tfa_ext")
 
 
 class Checkpoints:
-    """Numbered zip files, of which the newest two are kept. Zip adds the checksums."""
+    """Numbered pairs of zip files, of which the newest two are kept. Zip adds the checksums."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, run: Path) -> None:
+        self._folder, self._weights = run / "checkpoints", run / "weights"
 
-    def save(self, steps: int, state: dict[str, Any], edition: int) -> None:
+    def save(self, steps: int, state: dict[str, Any], variables: Weights) -> None:
         def write(file: IO[bytes]) -> None:
             with zipfile.ZipFile(file, "w") as archive:
-                header = {"format_version": FORMAT_VERSION, "edition": edition}
+                header = {"format_version": FORMAT_VERSION, "checksum": variables.checksum()}
                 archive.writestr(_HEADER, json.dumps(header))
                 _archives.write(archive, "state", state)
 
         self._folder.mkdir(exist_ok=True)
         path = self._folder / f"{steps:012d}.ckpt"
-        write_atomically(path, write)
+        is_new = not self._weights_of(path).exists()
+        variables.write(self._weights_of(path))
+        try:
+            write_atomically(path, write)
+        except OSError:
+            if is_new:
+                self._weights_of(path).unlink()
+            raise
         # Any with a higher number were found damaged when the run was resumed.
-        kept = [other for other in self.paths() if other <= path][:_KEPT]
-        for other in {*self.paths(), *self._folder.glob(".*.ckpt.partial")} - set(kept):
-            other.unlink()
+        kept = [other.stem for other in self.paths() if other <= path][:_KEPT]
+        partial = [*self._folder.glob(".*.ckpt.partial"), *self._weights.glob(".*.npz.partial")]
+        for other in (*self.paths(), *_numbered(self._weights, "npz"), *partial):
+            if other.stem not in kept:
+                other.unlink()
 
     def edition(self) -> int:
         """Whose defaults the run was begun with. It reads next to nothing."""
+        for path in _numbered(self._weights, "npz"):
+            with contextlib.suppress(*weights.DAMAGE):
+                return weights.about(path)["edition"]
         for path in self.paths():
-            try:
-                with zipfile.ZipFile(path) as archive:
-                    return _header(archive)["edition"]
-            except _DAMAGE:
-                continue
+            with contextlib.suppress(*weights.DAMAGE), zipfile.ZipFile(path) as archive:
+                return 1 if _PICKLE in archive.namelist() else _editions.NEWEST
         return _editions.NEWEST
+
+    def newest_weights(self) -> Weights | None:
+        """Reads no replay. None if there are none apart, as in format 1."""
+        for path in _numbered(self._weights, "npz"):
+            try:
+                return Weights.read(path)
+            except weights.DAMAGE:
+                _log.warning("The weights in '%s' are damaged, so they are passed over.", path)
+        return None
 
     def load(self) -> dict[str, Any] | None:
         """The newest checkpoint that is whole, or None if there never was one."""
@@ -60,9 +80,12 @@ class Checkpoints:
         for path in paths:
             try:
                 archive = zipfile.ZipFile(path)  # A replay is read from it later.
-                version = _header(archive)["format_version"]
-                is_whole = archive.testzip() is None
-            except _DAMAGE:
+                header = _header(archive)
+                version, is_whole = header["format_version"], archive.testzip() is None
+                if version == FORMAT_VERSION:
+                    variables = Weights.read(self._weights_of(path))
+                    is_whole &= variables.checksum() == header["checksum"]
+            except weights.DAMAGE:
                 is_whole = False
             if not is_whole:
                 _log.warning("The checkpoint '%s' is damaged, so it is passed over.", path)
@@ -71,7 +94,8 @@ class Checkpoints:
                 version <= FORMAT_VERSION, f"'{path}' was written by a newer tfa_ext: upgrade it."
             )
             if version > 1:
-                return {**_archives.read(archive, "state"), "format_version": version}
+                state = _archives.read(archive, "state")
+                return {**state, "variables": variables.values, "format_version": version}
             with archive, archive.open(_PICKLE) as member:
                 return pickle.load(member)
         if paths:
@@ -81,12 +105,18 @@ class Checkpoints:
         return None
 
     def paths(self) -> list[Path]:
-        """Newest first. A copy that a user has renamed is not among them."""
-        found = self._folder.glob("*.ckpt")
-        return sorted((x for x in found if re.fullmatch(r"\d{12,}", x.stem)), reverse=True)
+        return _numbered(self._folder, "ckpt")
+
+    def _weights_of(self, checkpoint: Path) -> Path:
+        return self._weights / f"{checkpoint.stem}.npz"
+
+
+def _numbered(folder: Path, suffix: str) -> list[Path]:
+    """Newest first. A copy that a user has renamed is not among them."""
+    found = folder.glob(f"*.{suffix}")
+    return sorted((x for x in found if re.fullmatch(r"\d{12,}", x.stem)), reverse=True)
 
 
 def _header(archive: zipfile.ZipFile) -> dict[str, int]:
-    if _PICKLE in archive.namelist():
-        return {"format_version": 1, "edition": 1}
-    return json.loads(archive.read(_HEADER))
+    is_first = _PICKLE in archive.namelist()
+    return {"format_version": 1} if is_first else json.loads(archive.read(_HEADER))

@@ -33,6 +33,9 @@ class Collector:
         self._seen = ["step_type", *flatten(fields.observation)]
         self._chosen = flatten((fields.action, fields.policy_info))
         self._earned = ["next_step_type", *flatten(fields.reward), "discount"]
+        self._observed = slice(len(self._earned), None)
+        is_flat = not any(map(tf.nest.is_nested, unwrapped(policy.time_step_spec)))
+        self._flatten: Any = list if is_flat else flatten  # Which takes a tenth of a step.
         self.reset()
 
     def reset(self, preference: np.ndarray | None = None) -> None:
@@ -54,7 +57,7 @@ class Collector:
         rows = np.zeros((count, self.width), self.format.dtype)
         before = [rows[name] for name in self._seen + self._chosen]
         after = [rows[name] for name in self._earned]
-        step, flatten = self._environment.step, tf.nest.flatten
+        step, flatten = self._environment.step, self._flatten
         for t in range(count):
             outputs = self._act(actor, before, t)
             action, self._state = outputs[0], list(outputs[self._actions : self._state_end])
@@ -95,7 +98,7 @@ class Collector:
 
     def _act(self, actor: Actor, columns: list[np.ndarray], t: int) -> Any:
         now = self._now
-        observation = now[len(self._earned) :]
+        observation = now[self._observed]
         try:
             outputs = actor(now + self._state)
         except InputError:

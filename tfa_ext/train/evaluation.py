@@ -26,11 +26,15 @@ class Evaluator:
     """Every environment of a batch plays equally many episodes, so short ones are not favoured.
 
     `episodes` is rounded up to make that so. An episode is cut off after `step_cap` steps.
+
+    Attributes:
+      metrics: other scalars of the last evaluation, which are logged under their names.
     """
 
     def __init__(self, policy: tf_policy.TFPolicy, step_cap: int) -> None:
         self._policy, self._step_cap = policy, step_cap
         self._has_warned = False
+        self.metrics: dict[str, float] = {}
         self._actors: dict[int, Actor] = {}
 
     def __call__(self, environment: Any, episodes: int, preference: Any = None) -> Scores:

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import importlib.metadata
 import json
+import logging
 import os
 import platform
 import re
@@ -11,12 +12,20 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfa_ext import _paths
+from tfa_ext import _editions, _paths
 from tfa_ext._errors import InputError, require
+from tfa_ext.agents import ModularAgent
 from tfa_ext.config import bindings
-from tfa_ext.train import front
+from tfa_ext.train import export_folder, front, migrations, weights
 from tfa_ext.train.checkpoints import FORMAT_VERSION, Checkpoints
+from tfa_ext.train.export import export_policy
+from tfa_ext.train.weights import Weights
 
+_log = logging.getLogger("tfa_ext")
+_EARLIER_DEFAULTS = (
+    " If the program is unchanged, give Trainer functions that make the environment and the agent,"
+    " so that it builds them with the defaults that the run began with."
+)
 _PACKAGES = ("tfa_ext", "tensorflow", "tf-agents", "gymnasium", "numpy")
 _RESULTS = ("result.json", "metrics.csv", "policy", *front.FILES)
 
@@ -30,7 +39,7 @@ class RunFolder:
 
     def __init__(self, path: str | os.PathLike) -> None:
         self.path, self.policy = Path(path), Path(path, "policy")
-        self.checkpoints = Checkpoints(self.path / "checkpoints")
+        self.checkpoints = Checkpoints(self.path)
         self.edition, self._has_saved = self.checkpoints.edition(), False
 
     def describe(self, config: str, settings: Mapping[str, str]) -> None:
@@ -82,13 +91,37 @@ class RunFolder:
         )
         return state
 
-    def save(self, steps: int, state: dict[str, Any]) -> None:
+    def save(self, steps: int, state: dict[str, Any], agent: ModularAgent) -> None:
         if not self._has_saved:
             self._write("config.gin", self._config)
-        self.checkpoints.save(steps, {"settings": self._settings, **state}, self.edition)
+        variables = Weights.of(agent, edition=self.edition, steps=steps)
+        self.checkpoints.save(steps, {"settings": self._settings, **state}, variables)
         if not self._has_saved:  # A finished run that is extended is unfinished again.
             (self.path / "result.json").unlink(missing_ok=True)
         self._has_saved = True
+
+    def assign(self, agent: ModularAgent, values: Mapping[str, Any]) -> None:
+        fix = "use a new root_dir." + _EARLIER_DEFAULTS * (self.edition < _editions.NEWEST)
+        weights.assign(agent, values, f"'{self.path}' holds another agent", fix)
+
+    def restore(self, agent: ModularAgent) -> None:
+        """Gives the agent the newest weights."""
+        if newest := self.checkpoints.newest_weights():
+            return self.assign(agent, newest.values)
+        state = self.checkpoints.load()
+        if state is None:
+            raise InputError(f"'{self.path}' holds no checkpoint.")
+        self.assign(agent, migrations.upgraded(state, agent)["variables"])
+
+    def export(self, agent: ModularAgent, name: str = "policy") -> None:
+        export_folder.clear_if_damaged(self.path / name)
+        with _paths.literal(self.path) as folder:
+            export_policy(agent, folder / name)
+        if not _paths.matches_itself(self.path):
+            _log.warning(
+                "TensorFlow takes '%s' for a pattern: copy it elsewhere to load it.",
+                self.path / name,
+            )
 
     def repair_config(self) -> None:
         path = self.path / "config.gin"

@@ -15,7 +15,7 @@ _SAMPLES, _MOST_IDLE_SHARE = 21, 0.1
 
 def warn_if_no_update(schedule: UpdateSchedule, steps: int, width: int) -> bool:
     """Returns whether it warned. `width` is the number of environments."""
-    if schedule.seen["updates"] or schedule.frequency == np.inf:
+    if schedule.clock.counts["updates"] or schedule.frequency == np.inf:
         return False
     needs = {"batch_size": schedule.batch_size} if schedule.memory.is_on_policy else {}
     is_default = schedule.frequency == schedule.batch_size
@@ -31,6 +31,16 @@ def warn_if_no_update(schedule: UpdateSchedule, steps: int, width: int) -> bool:
         *(name, count, unit, steps),
     )
     return True
+
+
+def warn_if_none_was_made(schedule: UpdateSchedule) -> None:
+    """For the end of a run, since it is not known beforehand how long episodes take."""
+    counts = schedule.clock.counts
+    if not (counts["updates"] or schedule.frequency == np.inf):
+        _log.warning(
+            "The run ended at %d steps, before a batch of %d %s was ready to learn from.",
+            *(counts["timesteps"], schedule.batch_size, schedule.unit),
+        )
 
 
 def warn_of_spent_rates(agent: ModularAgent, remaining_steps: int) -> None:

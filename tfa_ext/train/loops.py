@@ -12,6 +12,7 @@ from tfa_ext._errors import require
 from tfa_ext._names import UNRECORDED
 from tfa_ext._tensors import direct_call, unwrapped
 from tfa_ext.acting import Actor, make_actor
+from tfa_ext.agents.update import Request
 from tfa_ext.environments import CompiledEnvironment
 from tfa_ext.policies.base import NOT_FINITE
 from tfa_ext.policies.warmup import WarmupPolicy
@@ -25,17 +26,28 @@ _log = logging.getLogger("tfa_ext")
 
 
 class Loop:
-    """State can be saved between any two iterations."""
+    """Alternates collection and learning. Its state can be saved between any two iterations.
+
+    A subclass implements `iterate`, `most_steps`, `get_state` and `set_state`.
+    """
+
+    def __init__(self, schedule: UpdateSchedule) -> None:
+        self.schedule = schedule
+
+    @property
+    def steps(self) -> int:
+        """What `Trainer.steps` and the intervals count: by default, environment steps."""
+        return self.schedule.clock.counts["timesteps"]
 
     def iterate(self, summarize: bool) -> tuple[np.ndarray | None, Outcome | None]:
-        """Collects records, [T, B], and then trains if an update is due."""
+        """Returns any records that it collected, [T, B], and what came of any update."""
         raise NotImplementedError
 
     def most_steps(self) -> int:
-        """At least as many steps as will be collected before the next update."""
+        """At least as many steps as will pass before the next update."""
         raise NotImplementedError
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         """Scalars to log, about the time since the last call."""
         return {}
 
@@ -53,7 +65,8 @@ class SteppedLoop(Loop):
     def __init__(
         self, environment: Any, schedule: UpdateSchedule, seed: int, is_observed: bool
     ) -> None:
-        self._schedule, self._policy = schedule, schedule.agent.collect_policy
+        super().__init__(schedule)
+        self._policy = schedule.agent.collect_policy
         self._collector = Collector(environment, self._policy)
         self._random = np.random.default_rng(seed)
         is_spared = _updates_know_the_chances(schedule) and not is_observed
@@ -64,10 +77,9 @@ class SteppedLoop(Loop):
             constants={LOG_PROBABILITY: UNRECORDED} if is_spared else None,
         )
         self._warmup: Actor | None = None
-        schedule.updates.actor = self._actor
 
     def iterate(self, summarize: bool) -> tuple[np.ndarray, Outcome | None]:
-        schedule, collector, actor = self._schedule, self._collector, self._actor
+        schedule, collector, actor = self.schedule, self._collector, self._actor
         if not (schedule.has_started or schedule.memory.is_on_policy):
             if self._warmup is None:
                 policy = WarmupPolicy(self._policy, 0)
@@ -76,10 +88,10 @@ class SteppedLoop(Loop):
         count = schedule.rows_until_due(collector.width)
         rows = collector.collect(actor, count, schedule.unit == "episodes")
         schedule.add(rows, collector.upcoming(actor) if schedule.memory.is_on_policy else None)
-        return rows, schedule.train_if_due(summarize)
+        return rows, schedule.train_if_due(summarize, self._actor)
 
     def most_steps(self) -> int:
-        return self._schedule.rows_until_due(self._collector.width) * self._collector.width
+        return self.schedule.rows_until_due(self._collector.width) * self._collector.width
 
     def get_state(self) -> dict[str, Any]:
         return {
@@ -93,7 +105,7 @@ class SteppedLoop(Loop):
         self._actor.set_state(state["actor"])
         episodes_go_on = self._collector.set_state(state["collector"])
         if not episodes_go_on:
-            self._schedule.break_off()
+            self.schedule.break_off()
         return episodes_go_on
 
 
@@ -101,7 +113,8 @@ class FusedLoop(Loop):
     """A rollout of a `CompiledEnvironment` and the update on it, as one XLA program."""
 
     def __init__(self, environment: CompiledEnvironment, schedule: UpdateSchedule, seed: int):
-        self._environment, self._schedule, self._agent = environment, schedule, schedule.agent
+        super().__init__(schedule)
+        self._environment, self._agent = environment, schedule.agent
         self._seed, self._reports = seed, ReportFormat()
         state = unwrapped(self._agent.collect_policy.get_initial_state(environment.batch_size))
         self._state = tf.nest.map_structure(lambda x: tf.Variable(x, trainable=False), state)
@@ -109,7 +122,7 @@ class FusedLoop(Loop):
         self._call: Any = None
 
     def iterate(self, summarize: bool) -> tuple[np.ndarray, Outcome | None]:
-        schedule = self._schedule
+        schedule = self.schedule
 
         def first_call() -> list[np.ndarray]:
             specs = [tf.TensorSpec([], tf.bool)]
@@ -121,14 +134,14 @@ class FusedLoop(Loop):
         outcome = self._reports.unpack(report[np.newaxis], summarize)
         require(is_finite, NOT_FINITE)
         rows = words.view(schedule.collected.dtype)[..., 0]
-        schedule.count(rows)
-        schedule.take_uncounted()  # The program has counted them itself.
-        schedule.seen["updates"] += 1
+        schedule.clock.count(rows)
+        schedule.clock.take_untold()  # The program has told the agent itself.
+        schedule.clock.add(updates=1)
         schedule.mark_updated()
         return rows, outcome
 
     def most_steps(self) -> int:
-        return self._schedule.batch_size * self._environment.batch_size
+        return self.schedule.batch_size * self._environment.batch_size
 
     def get_state(self) -> dict[str, Any]:
         return {"variables": [variable.numpy() for variable in self._variables]}
@@ -139,12 +152,11 @@ class FusedLoop(Loop):
         return True
 
     def _iterate(self, summarize: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        agent, row_format = self._agent, self._schedule.collected
-        words = self._roll_out(self._schedule.batch_size)
+        agent, row_format = self._agent, self.schedule.collected
+        words = self._roll_out(self.schedule.batch_size)
         agent.counters(row_format.decode(words[:-1]))
-        report = agent.update(
-            row_format.decode(tf.transpose(words, [1, 0, 2])), None, summarize, False
-        )
+        windows = row_format.decode(tf.transpose(words, [1, 0, 2]))
+        report = agent.update(windows, None, Request(measure=False, summarize=summarize))
         # XLA drops the policy's own check. Its inputs were checked by the update.
         total = tf.add_n([tf.reduce_sum(w) for w in agent.networks["policy"].trainable_variables])
         return words[:-1], self._reports.pack(report), tf.math.is_finite(total)
@@ -163,14 +175,14 @@ class FusedLoop(Loop):
             kept = tf.nest.map_structure(
                 lambda new, old: tf.where(t < length, new, old), (after, choice.state), carried
             )
-            return t + 1, kept, rows.write(t, self._schedule.collected.encode(row))
+            return t + 1, kept, rows.write(t, self.schedule.collected.encode(row))
 
         first = environment.read(), tf.nest.map_structure(tf.identity, self._state)
         start = tf.constant(0), first, tf.TensorArray(tf.int32, length + 1)
         _, last, rows = tf.while_loop(lambda t, *_: t <= length, step, start)
         for variable, value in zip(self._variables, tf.nest.flatten(last)):
             variable.assign(value)
-        shape = [length + 1, environment.batch_size, self._schedule.collected.words]
+        shape = [length + 1, environment.batch_size, self.schedule.collected.words]
         return tf.ensure_shape(rows.stack(), shape)
 
 
@@ -178,8 +190,8 @@ def _updates_know_the_chances(schedule: UpdateSchedule) -> bool:
     """Whether each update begins with the very policy that drew its whole batch."""
     agent = schedule.agent
     return (
-        agent.update.reads_log_probability
-        and not agent.update.accepts_stale_data
+        agent.needs.reads_log_probability
+        and not agent.needs.accepts_stale_data
         and getattr(agent.collect_policy, "samples_plainly", False)
         and schedule.memory.is_on_policy
         and schedule.is_one_update_per_rollout

@@ -4,18 +4,57 @@ import itertools
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from tfa_ext._names import UNRECORDED
+from tfa_ext._naming import attributes_of
 from tfa_ext._tensors import unique
 from tfa_ext.agents import ModularAgent
 from tfa_ext.replay.rows import LOG_PROBABILITY, RowFormat
+from tfa_ext.schedules import Schedule
+
+# Format 1 numbered the variables of each network and stage in the order of `tf.Module.variables`,
+# which sorts by attribute. These were the attributes of the parts that now have other names.
+_ATTRIBUTES = {
+    "activation": "_activation",
+    "adam": "_adam",
+    "bias": "_biases",
+    "cell": "_cell",
+    "convolutions": "_encoders",
+    "dense": "_layers",
+    "function": "_function",
+    "highest": "_highest",
+    "kernel": "_kernels",
+    "learned": "_learned",
+    "learning_rate": "_learning_rate",
+    "location": "_location",
+    "log_std": "_log_std",
+    "logits": "_logits",
+    "lowest": "_lowest",
+    "max_norm": "_max_norm",
+    "moments": "_moments",
+    "multipliers": "raw",
+    "objectives": "objective",
+    "observation": "_observation",
+    "optimizers": "_optimizers",
+    "prior": "_prior",
+    "q": "_q",
+    "return_moments": "_return_moments",
+    "reward": "_reward",
+    "slots": "_state",
+    "spread": "_spread",
+    "value": "_value",
+    "wait": "_wait",
+    "": "inner",
+}
 
 
 def upgraded(state: dict[str, Any], agent: ModularAgent) -> dict[str, Any]:
     if state["format_version"] > 1:
         return state
-    state["variables"] = _without_frozen_slots(state["variables"], agent)
-    if agent.update.reads_log_probability and not agent.update.accepts_stale_data:
+    state["variables"] = renamed(state["variables"], agent)
+    state |= {"callbacks": {}, "logged": state["rows"][-1]["env_steps"] if state["rows"] else 0}
+    if agent.needs.reads_log_probability and not agent.needs.accepts_stale_data:
         memory, progress = state["schedule"]["memory"], state["progress"]
         if "rows" in memory:
             rows = _with_log_probability(memory["rows"], RowFormat(agent.training_data_spec))
@@ -23,6 +62,53 @@ def upgraded(state: dict[str, Any], agent: ModularAgent) -> dict[str, Any]:
         collected = RowFormat(agent.collect_data_spec)
         progress["untallied"] = [_with_log_probability(x, collected) for x in progress["untallied"]]
     return state
+
+
+def renamed(values: dict[str, np.ndarray], agent: ModularAgent) -> dict[str, np.ndarray]:
+    """Gives the values of format 1 the names, and the order, that their variables have now."""
+    values, by_id = _without_frozen_slots(values, agent), {}
+    for position, variable in _positions(agent).items():
+        if position in values:
+            by_id[id(variable)] = values.pop(position)
+    named = {name: by_id[id(x)] for name, x in agent.named_variables().items() if id(x) in by_id}
+    return named | values  # Any that are left belong to another agent, which is then refused.
+
+
+def _positions(agent: ModularAgent) -> dict[str, tf.Variable]:
+    counters = agent.counters
+    groups = {
+        "counters": [counters.timesteps, counters.episodes, counters.updates],
+        "seed": [agent.update.seed],
+        "preprocessing": _in_old_order(agent.preprocessing),
+    }
+    for name, network in agent.networks.items():
+        clocks = {id(part.counter) for part in network.submodules if isinstance(part, Schedule)}
+        groups[f"networks/{name}"] = [x for x in _in_old_order(network) if id(x) not in clocks]
+    groups |= {f"stages/{i}": _in_old_order(stage) for i, stage in enumerate(agent.update.stages)}
+    found: dict[int, tuple[str, tf.Variable]] = {}
+    for group, variables in groups.items():
+        fresh = [variable for variable in unique(variables) if id(variable) not in found]
+        found |= {id(variable): (f"{group}/{i}", variable) for i, variable in enumerate(fresh)}
+    return dict(found.values())
+
+
+def _in_old_order(module: tf.Module) -> list[tf.Variable]:
+    """Its own variables by attribute, and then those of its parts, likewise."""
+    if not hasattr(module, "named_parts"):
+        return list(tf.Module.variables.fget(module))
+    declared = {_ATTRIBUTES.get(name, name): x for name, x in module.named_parts().items()}
+    known = set(map(id, _leaves(declared)))
+    others = {
+        k: [x for x in _leaves(v) if id(x) not in known] for k, v in attributes_of(module).items()
+    }
+    pairs = sorted([*declared.items(), *others.items()], key=lambda pair: pair[0])
+    leaves = [leaf for _, part in pairs for leaf in _leaves(part)]
+    inner = (x for leaf in leaves if isinstance(leaf, tf.Module) for x in _in_old_order(leaf))
+    return [*(leaf for leaf in leaves if isinstance(leaf, tf.Variable)), *inner]
+
+
+def _leaves(nest: Any) -> list[Any]:
+    return [x for x in tf.nest.flatten(nest) if isinstance(x, tf.Variable | tf.Module)]
 
 
 def _with_log_probability(raw: np.ndarray, row_format: RowFormat) -> np.ndarray:

@@ -3,7 +3,7 @@
 import collections
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -86,12 +86,12 @@ class Progress:
                 self._bar.set_postfix_str(f"return {mean}", refresh=False)
             self._bar.update(min(steps, self._bar.total) - self._bar.n)
 
-    def row(self, seen: dict[str, int]) -> dict[str, Any]:
-        """The figures since the last row, which starts the next interval."""
+    def row(self, seen: Mapping[str, int], steps: int) -> dict[str, Any]:
+        """The metrics since the last row, which starts a new interval. `steps` are the loop's."""
         self._catch_up()
-        now, steps, finished = time.perf_counter(), seen["timesteps"], self._tally.finished
+        now, finished = time.perf_counter(), self._tally.finished
         row = {
-            "env_steps": steps,
+            "env_steps": seen["timesteps"],
             "episodes": seen["episodes"],
             "updates": seen["updates"],
             "wall_seconds": self.wall_seconds,

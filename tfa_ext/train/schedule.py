@@ -3,7 +3,7 @@
 import logging
 import numbers
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,14 +13,15 @@ from tf_agents.trajectories.trajectory import Trajectory
 from tfa_ext import _limits, _seeds, schedules
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import InputError, require
-from tfa_ext._names import LAST
 from tfa_ext._transitions import NO_FINAL_OBSERVATION
+from tfa_ext.acting import Actor
 from tfa_ext.agents import ModularAgent, summaries
-from tfa_ext.replay import Memory, RecentMemory, ReverbStore, UniformMemory, streams
+from tfa_ext.replay import Memory, RecentMemory, ReverbStore, Transform, UniformMemory, streams
 from tfa_ext.replay.base import Sample, Unit, Window
 from tfa_ext.replay.rows import LOG_PROBABILITY, RowFormat
 from tfa_ext.replay.tables import moved_to
 from tfa_ext.schedules import Count
+from tfa_ext.train.clock import Clock
 from tfa_ext.train.collection import require_finite
 from tfa_ext.train.updates import CompiledUpdates, Outcome
 
@@ -59,6 +60,8 @@ class UpdateSchedule:
       repeats: how many updates to make each time, each on its own batch, in one compiled call.
       store: keeps the memory in a Reverb table instead of this process.
       seed: for sampling. By default it follows from the agent's.
+      transforms: change each window after it is drawn from a replay.
+      environment: for transforms that ask it something. A `Trainer` gives its own.
     """
 
     def __init__(
@@ -72,8 +75,10 @@ class UpdateSchedule:
         repeats: int = 1,
         store: ReverbStore | None = None,
         seed: int | None = None,
+        transforms: Sequence[Transform] = (),
+        environment: Any = None,
     ) -> None:
-        memory = memory or (UniformMemory() if agent.update.window else RecentMemory())
+        memory = memory or (UniformMemory() if agent.needs.window else RecentMemory())
         memory = moved_to(store, memory) if store else memory
         self.agent, self.memory, self.repeats = agent, memory, repeats
         self.unit: Unit = unit or ("rows" if memory.is_on_policy else "timesteps")
@@ -83,21 +88,27 @@ class UpdateSchedule:
         self._options = batch_size, frequency, start
         self._has_schedules = any(map(callable, self._options))
         agent.counters.drive([self._options, memory.schedules()])
-        agent.update.needs_counting = False
+        self.clock = Clock(agent.counters)
         self.collected = RowFormat(agent.collect_data_spec)
         self._stored = RowFormat(agent.training_data_spec)
         seed = int(agent.update.seed[0]) if seed is None else seed
-        window = Window(agent.update.window, agent.update.burn_in)
+        window = Window(agent.needs.window, agent.needs.burn_in)
         memory.build(self._stored, window, self.unit, _seeds.derive(seed, "memory"))
-        self.updates = CompiledUpdates(agent, self._stored, memory.wants_errors)
+        require(
+            memory.looks_up_episodes or not transforms,
+            "Transforms look up each window's episode: use an off-policy agent with a "
+            "UniformMemory or PrioritizedMemory in this process, not in Reverb.",
+        )
+        self._transforms = transforms
+        for transform in transforms:
+            transform.build(self._stored, window, environment)
+        self._updates = CompiledUpdates(agent, self._stored, memory.wants_errors)
         self._annotate = tf.function(agent.preprocess_sequence, reduce_retracing=True)
-        self.seen = dict.fromkeys(("timesteps", "episodes", "rows", "updates"), 0)
-        self._counted = dict(self.seen)  # The part of `seen` that the agent's counters have.
         self._last_update, self._was_offline = 0, False
         self.upcoming: np.ndarray | None = None
         self._newest: np.ndarray | None = None  # The row that a driver gave last.
         self._untrained_rows, self._has_warned_of_ends = 0, False
-        self._bootstrapping = agent.update.bootstrapping
+        self._bootstrapping = agent.needs.bootstrapping
         self._read_options()
         self.require_room(1)
 
@@ -117,11 +128,11 @@ class UpdateSchedule:
         row = self._pack(trajectory).reshape(1, -1)
         if self._newest is not None and self._newest.shape == row.shape:
             pair = streams.joined([self._newest, row])
-            self.seen["episodes"] += streams.count_unmarked_ends(pair, self._bootstrapping)
+            self.clock.add(episodes=streams.count_unmarked_ends(pair, self._bootstrapping))
         self.add(row)
         self._newest = row
         self._write(self.train_if_due(bool(tf.summary.should_record_summaries())))
-        self.sync()
+        self.clock.sync()
         return None
 
     def experience(self, trajectory: Trajectory) -> Counts:
@@ -166,29 +177,24 @@ class UpdateSchedule:
 
     def counts(self) -> Counts:
         """The agent's three counters."""
-        self.sync()
+        self.clock.sync()
         return Counts(*(int(getattr(self.agent.counters, name)) for name in Counts._fields))
 
     def add(self, rows: np.ndarray, upcoming: np.ndarray | None = None) -> None:
         """Stores and counts records, [T, B]. See `Memory.sample` for `upcoming`."""
         require_finite(rows, self.collected)
-        if self.agent.update.early:
+        if self.agent.needs.early:
             rows = self._with_bootstraps(rows)
             upcoming = None if upcoming is None else self._with_bootstraps(upcoming[np.newaxis])[0]
         self.memory.add(rows, self._was_offline)
         self._was_offline, self.upcoming = False, upcoming
-        self.count(rows)
+        self.clock.count(rows)
 
-    def count(self, rows: np.ndarray) -> None:
-        boundaries, seen = int(np.count_nonzero(rows["step_type"] == LAST)), self.seen
-        seen["rows"] += len(rows)
-        seen["episodes"] += boundaries
-        seen["timesteps"] += rows.size - boundaries
-
-    def train_if_due(self, summarize: bool) -> Outcome | None:
+    def train_if_due(self, summarize: bool, actor: Actor | None = None) -> Outcome | None:
+        """An `actor` gets the new weights from the same compiled call."""
         if self._missing() > 0:
             return None
-        outcome = self._train(self.repeats, summarize)
+        outcome = self._train(self.repeats, summarize, actor)
         if outcome:
             self.mark_updated()
         return outcome
@@ -203,7 +209,7 @@ class UpdateSchedule:
         return last._replace(skipped=skipped) if last else None
 
     def mark_updated(self) -> None:
-        self._last_update = self.seen[self.unit]
+        self._last_update = self.clock.counts[self.unit]
 
     @property
     def is_one_update_per_rollout(self) -> bool:
@@ -212,11 +218,11 @@ class UpdateSchedule:
 
     @property
     def has_started(self) -> bool:
-        return self.seen[self.unit] >= self.start
+        return self.clock.counts[self.unit] >= self.start
 
     @property
     def is_updating(self) -> bool:
-        return self.seen["updates"] > 0 and self.frequency < np.inf
+        return self.clock.counts["updates"] > 0 and self.frequency < np.inf
 
     def rows_until_due(self, width: int) -> int:
         """How many rows can be collected from `width` environments without passing an update."""
@@ -227,7 +233,7 @@ class UpdateSchedule:
 
     def require_room(self, width: int) -> None:
         """Refuses batches that are too large, given the number of environments."""
-        each = width if self.unit == "rows" else self.agent.update.window or 1
+        each = width if self.unit == "rows" else self.agent.needs.window or 1
         rows = self.repeats * self.batch_size * each
         what, fix = f"A call with {rows:,} rows", "lower UpdateSchedule.batch_size or repeats"
         limit = _limits.MOST_ROWS
@@ -238,23 +244,9 @@ class UpdateSchedule:
         size = 3 * rows * self._stored.dtype.itemsize + 8 * widest * rows / self.repeats
         _limits.require_room(size, what, fix)
 
-    def take_uncounted(self) -> tuple[int, int]:
-        """The timesteps and episodes that the agent's counters lack, for the caller to add."""
-        seen, counted = self.seen, self._counted
-        self._counted = dict(seen)
-        return seen["timesteps"] - counted["timesteps"], seen["episodes"] - counted["episodes"]
-
-    def sync(self) -> None:
-        """Brings the agent's counters up to date. Otherwise the next update does, for free."""
-        counters = self.agent.counters
-        for counter, added in zip((counters.timesteps, counters.episodes), self.take_uncounted()):
-            if added:
-                counter.assign_add(added)
-
     def get_state(self) -> dict[str, Any]:
-        self.sync()
         return {
-            "seen": dict(self.seen),
+            "seen": self.clock.get_state(),
             "last_update": self._last_update,
             "was_offline": self._was_offline,
             "sizes": [self.batch_size, self.frequency, self.start],
@@ -262,13 +254,13 @@ class UpdateSchedule:
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.seen, self._counted = dict(state["seen"]), dict(state["seen"])
+        self.clock.set_state(state["seen"])
         self._last_update, self._was_offline = state["last_update"], state["was_offline"]
         self.batch_size, self.frequency, self.start = state["sizes"]
         self.memory.set_state(state["memory"])
 
     def _missing(self) -> float:
-        return max(self.start, self._last_update + self.frequency) - self.seen[self.unit]
+        return max(self.start, self._last_update + self.frequency) - self.clock.counts[self.unit]
 
     def _read_options(self) -> None:
         size, frequency, start = (
@@ -279,13 +271,19 @@ class UpdateSchedule:
         frequency = {None: size, "never": np.inf}.get(frequency, frequency)
         self.batch_size, self.frequency, self.start = max(size, 1), max(frequency, 1), start
 
-    def _train(self, repeats: int, summarize: bool) -> Outcome | None:
+    def _train(self, repeats: int, summarize: bool, actor: Actor | None = None) -> Outcome | None:
         sample = self.memory.sample(self.batch_size, repeats, self.upcoming)
-        return None if sample is None else self.train_on(sample, summarize)
+        if sample is None:
+            return None
+        for transform in self._transforms:
+            transform(
+                sample.rows.reshape(-1, sample.rows.shape[-1]), self.memory.episodes_of(sample)
+            )
+        return self.train_on(sample, summarize, actor)
 
-    def train_on(self, sample: Sample, summarize: bool) -> Outcome:
-        outcome = self.updates(sample, *self.take_uncounted(), summarize)
-        self.seen["updates"] += outcome.updates
+    def train_on(self, sample: Sample, summarize: bool, actor: Actor | None = None) -> Outcome:
+        outcome = self._updates(sample, *self.clock.take_untold(), summarize, actor)
+        self.clock.add(updates=outcome.updates)
         self._untrained_rows = 0
         if sample.keys is not None:
             require(outcome.errors.size, "Priorities need an objective that fits a value.")
@@ -298,9 +296,9 @@ class UpdateSchedule:
         """Another policy records no chances, so its actions count as the present policy's."""
         info = trajectory.policy_info
         is_recorded = isinstance(info, Mapping) and LOG_PROBABILITY in info
-        if is_recorded or not self.agent.update.reads_log_probability:
+        if is_recorded or not self.agent.needs.reads_log_probability:
             return self.collected.pack(trajectory)
-        require(not self.agent.update.accepts_stale_data, "VTrace needs its own collect_policy.")
+        require(not self.agent.needs.accepts_stale_data, "VTrace needs its own collect_policy.")
         bare = self.collected.without_info(LOG_PROBABILITY)
         rows = self._annotate(bare.unpack(bare.pack(trajectory).reshape(-1, 1)))
         info = {name: rows.policy_info[name] for name in self.collected.spec.policy_info}

@@ -23,7 +23,7 @@ class EnvironmentSource:
 
     def make(self, seed: int) -> Any:
         with _editions.building(self._edition):
-            made = _call_seeded(self._given, seed) if self.is_factory else self._given
+            made = _call(self._given, seed=seed) if self.is_factory else self._given
             return as_batched(made, seed)
 
     @contextlib.contextmanager
@@ -37,14 +37,14 @@ class EnvironmentSource:
                 environment.close()
 
 
-def make_part(given: Any, kind: type, name: str, seed: int, *arguments: Any) -> Any:
+def make_part(given: Any, kind: type, name: str, *arguments: Any, **offered: Any) -> Any:
+    """A factory gets the `arguments`, and those of the `offered` ones that it has a name for."""
     if callable(given) and not isinstance(given, kind):
-        given = _call_seeded(given, seed, *arguments)
+        given = _call(given, *arguments, **offered)
     require(isinstance(given, kind), f"Trainer.{name} must give a {kind.__name__}, not {given!r}.")
     return given
 
 
-def _call_seeded(factory: Callable[..., Any], seed: int, *arguments: Any) -> Any:
-    takes_seed = "seed" in inspect.signature(factory).parameters
-    is_given = "seed" in getattr(factory, "keywords", ())
-    return factory(*arguments, **({"seed": seed} if takes_seed and not is_given else {}))
+def _call(factory: Callable[..., Any], *arguments: Any, **offered: Any) -> Any:
+    wanted = inspect.signature(factory).parameters.keys() - getattr(factory, "keywords", {}).keys()
+    return factory(*arguments, **{name: x for name, x in offered.items() if name in wanted})

@@ -10,7 +10,7 @@ from tfa_ext._errors import InputError
 from tfa_ext._tensors import direct_call
 from tfa_ext.acting import Actor
 from tfa_ext.agents import ModularAgent, faults
-from tfa_ext.agents.update import Report
+from tfa_ext.agents.update import Report, Request
 from tfa_ext.replay.base import Sample
 from tfa_ext.replay.rows import RowFormat
 
@@ -49,38 +49,41 @@ class ReportFormat:
 
 
 class CompiledUpdates:
-    """Trains `agent` on samples from a memory. Each shape of sample is traced once.
-
-    Attributes:
-      actor: if set before the first call, it gets the new weights from the same call.
-    """
+    """Trains `agent` on samples from a memory. Each shape of sample is traced once."""
 
     def __init__(self, agent: ModularAgent, row_format: RowFormat, wants_errors: bool) -> None:
         self._agent, self._format, self._wants_errors = agent, row_format, wants_errors
         self._compiled: dict[Any, tuple[Callable[..., Any], ReportFormat]] = {}
-        self.actor: Actor | None = None
 
-    def __call__(self, sample: Sample, timesteps: int, episodes: int, summarize: bool) -> Outcome:
-        """Adds `timesteps` and `episodes` to the agent's counters, then trains on each batch."""
+    def __call__(
+        self, sample: Sample, timesteps: int, episodes: int, summarize: bool, actor: Actor | None
+    ) -> Outcome:
+        """Adds `timesteps` and `episodes` to the agent's counters, then trains on each batch.
+
+        An `actor` gets the new weights from the same call.
+        """
         header = np.array([timesteps, episodes, summarize], np.int32)
         parts = [header, sample.rows.view(self._format.raw).ravel().view(np.int32)]
         if sample.weights is not None:
             parts.append(sample.weights.ravel().view(np.int32))
-        words, key = np.concatenate(parts), (sample.rows.shape, self.actor)
-
-        def first_call() -> list[np.ndarray]:
-            self._compiled[key] = self._trace(sample.rows.shape, len(words))
-            return self._compiled[key][0](words)
-
-        known = self._compiled.get(key)
-        (result,) = known[0](words) if known else self._agent.compilation.attempt(first_call)
+        words, key = np.concatenate(parts), (sample.rows.shape, actor)
+        if known := self._compiled.get(key):
+            (result,) = known[0](words)
+        else:
+            (result,) = self._agent.compilation.attempt(lambda: self._first_call(key, words))
         reports = self._compiled[key][1]
         end = len(sample.rows) * reports.size
-        if self.actor:
-            self.actor.load(result[end:])
+        if actor:
+            actor.load(result[end:])
         return reports.unpack(result[:end].reshape(-1, reports.size), summarize)
 
-    def _trace(self, shape: tuple[int, ...], size: int) -> tuple[Callable[..., Any], ReportFormat]:
+    def _first_call(self, key: tuple[Any, Any], words: np.ndarray) -> list[np.ndarray]:
+        self._compiled[key] = self._trace(key[0], len(words), key[1])
+        return self._compiled[key][0](words)
+
+    def _trace(
+        self, shape: tuple[int, ...], size: int, actor: Actor | None
+    ) -> tuple[Callable[..., Any], ReportFormat]:
         agent, reports = self._agent, ReportFormat()
         (batches, batch_size, length), end = shape, _HEADER + np.prod(shape) * self._format.words
 
@@ -89,9 +92,8 @@ class CompiledUpdates:
             if tf.is_tensor(weights):
                 weights = tf.broadcast_to(weights[:, tf.newaxis], [batch_size, length - 1])
             weights = weights if tf.is_tensor(weights) else None
-            report = agent.update(
-                self._format.decode(words), weights, summarize, self._wants_errors
-            )
+            request = Request(measure=self._wants_errors, summarize=summarize)
+            report = agent.update(self._format.decode(words), weights, request)
             return reports.pack(report)
 
         def run(words: tf.Tensor) -> tf.Tensor:
@@ -109,7 +111,7 @@ class CompiledUpdates:
                 packed = tf.map_fn(
                     update, each, fn_output_signature=tf.float32, parallel_iterations=1
                 )
-            snapshot = self.actor.snapshot() if self.actor else tf.zeros([0])
+            snapshot = actor.snapshot() if actor else tf.zeros([0])
             return tf.concat([tf.reshape(packed, [-1]), snapshot], 0)
 
         return direct_call(run, [tf.TensorSpec([size], tf.int32)], agent.jit_compile), reports

@@ -9,7 +9,7 @@ from tfa_ext._names import FIRST
 from tfa_ext._tensors import dimensions, where_rows
 from tfa_ext.estimators.estimator import Transitions
 from tfa_ext.policies.base import ACCRUED, PREFERENCE
-from tfa_ext.scalarizers import Goal, Scalarizer
+from tfa_ext.scalarizers import Scalarizer, TradeOff
 
 
 def completed(
@@ -28,17 +28,19 @@ def completed(
     return info
 
 
-def relabelled(experience: Any, scalarizer: Scalarizer, seed: tf.Tensor) -> Any:
-    """A step teaches about every preference, not only the one that it was played under."""
+def relabelled(scalarizer: Scalarizer, experience: Any, seed: tf.Tensor) -> Any:
+    """Gives windows fresh preferences: a step teaches about all, not only the one it had."""
     recorded = experience.policy_info[PREFERENCE]
     is_chosen = _seeds.uniform(dimensions(recorded)[:1], _seeds.fold(seed, 0)) < scalarizer.relabel
     preference = where_rows(is_chosen, _one_per_window(scalarizer, recorded, seed), recorded)
     return experience._replace(policy_info={**experience.policy_info, PREFERENCE: preference})
 
 
-def observe_returns(scalarizer: Scalarizer, goal: Goal, transitions: Transitions) -> None:
-    if tf.is_tensor(goal.accrued):
-        whole = tf.reshape(goal.accrued[:, :-1] + transitions.reward, [-1, len(scalarizer.names)])
+def observe_returns(scalarizer: Scalarizer, trade_off: TradeOff, transitions: Transitions) -> None:
+    if tf.is_tensor(trade_off.accrued):
+        whole = tf.reshape(
+            trade_off.accrued[:, :-1] + transitions.reward, [-1, len(scalarizer.names)]
+        )
         scalarizer.observe(whole, tf.reshape(transitions.is_end & transitions.is_valid, [-1]))
 
 

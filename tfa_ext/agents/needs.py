@@ -1,0 +1,70 @@
+"""What an agent's stages need of experience, which its policies, memory and trainer must supply."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tfa_ext._errors import require
+from tfa_ext._transitions import Bootstrapping
+from tfa_ext.agents.stage import Stage
+from tfa_ext.estimators import Estimator
+
+
+class Needs(NamedTuple):
+    """A stage that has its own `data` has no say in them."""
+
+    lead: Estimator  # It says which steps of a window are trained on.
+    early: Estimator | None  # It bootstraps as experience enters the memory.
+    state_owners: dict[str, str]  # For each recurrent network, whose recorded state it reads.
+    accepts_stale_data: bool
+    reads_log_probability: bool  # Whether the collect policy records the chance of each action.
+    bootstrapping: Bootstrapping
+
+    @classmethod
+    def of(cls, networks: Mapping[str, Any], stages: Sequence[Stage]) -> "Needs":
+        sharing = [stage for stage in stages if stage.data is None]
+        estimators = distinct_estimators(sharing)
+        require(
+            len({(e.window, e.burn_in, e.window and e.horizon) for e in estimators}) <= 1,
+            "Stages share one batch, so their estimators need the same window and burn_in.",
+        )
+        early = [estimator for estimator in distinct_estimators(stages) if estimator.early]
+        require(len(early) <= 1, "Only one estimator can be early: let the stages share it.")
+        accepts_stale_data = any(each.accepts_stale_data for each in estimators)
+        has_ratio = any(t.objective.is_relative_to_collector for s in sharing for t in s.terms)
+        return cls(
+            estimators[0] if estimators else Estimator(0.0),
+            early[0] if early else None,
+            _state_owners(networks, stages),
+            accepts_stale_data,
+            accepts_stale_data or has_ratio,
+            Bootstrapping(
+                any(each.bootstrap for each in estimators),
+                any(each.bootstrap_at_end for each in estimators),
+            ),
+        )
+
+    @property
+    def window(self) -> int | None:
+        """The number of rows that every window must have, or None."""
+        return self.lead.window
+
+    @property
+    def burn_in(self) -> int:
+        return self.lead.burn_in
+
+
+def distinct_estimators(stages: Sequence[Stage]) -> list[Estimator]:
+    return list(
+        {id(stage.estimator): stage.estimator for stage in stages if stage.estimator}.values()
+    )
+
+
+def _state_owners(networks: Mapping[str, Any], stages: Sequence[Stage]) -> dict[str, str]:
+    """A second name for a network, and a target copy of one, read that network's state."""
+    first_names = {id(network): name for name, network in reversed(list(networks.items()))}
+    sources = {a: b for stage in stages for a, b in zip(stage.moved, stage.sources)}
+    return {
+        name: first_names[id(networks[sources.get(name, name)])]
+        for name, network in networks.items()
+        if getattr(network, "state_spec", ())
+    }

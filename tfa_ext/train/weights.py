@@ -1,0 +1,67 @@
+"""An agent's variables by name, in a NumPy `.npz` file of their own."""
+
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfa_ext._errors import require
+from tfa_ext._paths import write_atomically
+from tfa_ext.agents import ModularAgent
+
+DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, EOFError, OSError, RuntimeError, ValueError)
+_ABOUT = "about/"
+
+
+class Weights(NamedTuple):
+    """`about` has numbers that describe them, such as `env_steps` and `edition`."""
+
+    values: dict[str, np.ndarray]
+    about: dict[str, Any]
+
+    @classmethod
+    def of(cls, agent: ModularAgent, **about: Any) -> "Weights":
+        return cls({name: x.numpy() for name, x in agent.named_variables().items()}, about)
+
+    @classmethod
+    def read(cls, path: Path) -> "Weights":
+        """Raises one of `DAMAGE` unless the file is whole."""
+        with np.load(path) as file:
+            values = {name: file[name] for name in file if not name.startswith(_ABOUT)}
+        return cls(values, about(path))
+
+    def write(self, path: Path) -> None:
+        described = {_ABOUT + name: number for name, number in self.about.items()}
+        arrays: dict[str, Any] = {**self.values, **described}
+        path.parent.mkdir(exist_ok=True)
+        write_atomically(path, lambda file: np.savez(file, **arrays))
+
+    def checksum(self) -> int:
+        total = 0
+        for value in self.values.values():
+            total = zlib.crc32(value.tobytes(), total)
+        return total
+
+
+def about(path: Path) -> dict[str, Any]:
+    with np.load(path) as file:
+        names = [name for name in file if name.startswith(_ABOUT)]
+        return {name.removeprefix(_ABOUT): file[name].tolist() for name in names}
+
+
+def assign(agent: ModularAgent, values: Mapping[str, np.ndarray], problem: str, fix: str) -> None:
+    """Sets every variable of the agent, or refuses with `problem` and what differs."""
+    variables = agent.named_variables()
+    shapes = [{(k, tuple(x.shape)) for k, x in side.items()} for side in (values, variables)]
+    differences = sorted(shapes[0] ^ shapes[1])[:3]
+    require(not differences, f"{problem}, which differs in {differences}: {fix}")
+    # An optimizer's state follows the order of its networks' weights.
+    orders = [
+        [name for name in side if name.startswith("networks/")] for side in (values, variables)
+    ]
+    require(orders[0] == orders[1], f"{problem}, whose weights come in another order: {fix}")
+    for name, variable in variables.items():
+        variable.assign(values[name])
