@@ -66,6 +66,48 @@ class ContextualBandit(gymnasium.Env):
         return self._context, means[action] + self.np_random.normal(), True, False, {}
 
 
+class BitFlipping(gymnasium.Env):
+    """Flip one bit a step, for `size` steps. Matching a random goal pays 1 and ends it.
+
+    Each step also costs `cost`.
+    """
+
+    def __init__(self, size=15, cost=0.0):
+        self._cost = cost
+        bits = spaces.MultiBinary(size)
+        self.observation_space = spaces.Dict(
+            observation=bits, achieved_goal=bits, desired_goal=bits
+        )
+        self.action_space, self._size = spaces.Discrete(size), size
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._age, self._bits, self._goal = 0, 0, 0
+        while np.array_equal(self._bits, self._goal):
+            self._bits, self._goal = self.np_random.integers(0, 2, (2, self._size), np.int8)
+        return self._see(), {}
+
+    def step(self, action):
+        self._bits[action] ^= 1
+        self._age += 1
+        is_there = bool(self.compute_terminated(self._bits, self._goal, {}))
+        info = {"is_success": is_there}
+        return self._see(), is_there - self._cost, is_there, self._age == self._size, info
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return np.float32(self.compute_terminated(achieved_goal, desired_goal, info)) - self._cost
+
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        return (achieved_goal == desired_goal).all(-1)
+
+    def _see(self):
+        bits = self._bits.copy()
+        return {"observation": bits, "achieved_goal": bits, "desired_goal": self._goal}
+
+
+gymnasium.register("BitFlipping15-v0", BitFlipping)
+gymnasium.register("CostlyBitFlipping15-v0", BitFlipping, kwargs={"cost": 1.0})
+gymnasium.register("BitFlipping30-v0", BitFlipping, kwargs={"size": 30})
 gymnasium.register("CartPoleNoVelocity-v1", _without_velocities, max_episode_steps=500)
 gymnasium.register("WaitingCartPole-v1", _waiting, max_episode_steps=500)
 gymnasium.register("MinAtarBreakout-v1", _breakout)

@@ -68,10 +68,13 @@ def test_includes_cannot_nest_without_end(tmp_path):
 
 @pytest.mark.parametrize("name", shipped.names())
 def test_every_shipped_file_builds_and_uses_all_its_bindings(name, tmp_path, caplog):
-    config = Config(["dqn.gin", name] if name in ("reverb.gin", "prioritized.gin") else [name])
-    config.apply()
+    if name == "reverb.gin":
+        pytest.importorskip("reverb")
+    is_addition = name in ("reverb.gin", "prioritized.gin", "hindsight.gin")
+    goals = ["load_environment.name = 'benchmarks.tasks:BitFlipping15-v0'"] * ("hindsight" in name)
+    Config(["dqn.gin", name] if is_addition else [name], goals).apply()
     if not {"load_environment.name", "Trainer.environment"} & set(bindings.settings()):
-        is_real = name.startswith(("sac", "td3", "ddpg"))
+        is_real = name.startswith(("sac", "td3", "ddpg", "droq"))
         gin.bind_parameter("load_environment.name", "Pendulum-v1" if is_real else "Taxi-v3")
     Trainer(tmp_path)
     assert not [record for record in caplog.records if record.name == "tfa_ext"]

@@ -64,10 +64,8 @@ class Reader:
         self.reward, no_reward = _reward_fields(reward_space)
         self._masks = None if first_mask is None else MaskFormat(action_space, first_mask)
         self._size = size
-        self._read_observations, self._read_rewards = (
-            x.read if isinstance(x, Field) else functools.partial(read_nest, x, is_listed=is_listed)
-            for x in (self.observation, self.reward)
-        )
+        self._read_observations = _reader_of(self.observation, is_listed)
+        self._read_rewards = _reader_of(self.reward, is_listed)
         self._middles, self._ones = np.full(size, MID, np.int32), np.ones(size, np.float32)
         everything = self._masks.everything if self._masks else None
         self.description = Description(observation_space, action_space, no_reward, everything)
@@ -133,6 +131,11 @@ def explained(error: Exception) -> Exception:
             "spaces. Vector rewards need MO-Gymnasium's MOSyncVectorEnv."
         )
     return error
+
+
+def _reader_of(fields: Any, is_listed: bool) -> Any:
+    is_one = isinstance(fields, Field)
+    return fields.read if is_one else functools.partial(read_nest, fields, is_listed=is_listed)
 
 
 def _is_info(candidate: Any) -> bool:

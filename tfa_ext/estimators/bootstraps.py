@@ -8,7 +8,13 @@ import tensorflow as tf
 from tfa_ext import _seeds, schedules
 from tfa_ext._configurable import configurable
 from tfa_ext._tensors import dimensions
-from tfa_ext.estimators.critics import Reduction, reduced_q, require_critics
+from tfa_ext.estimators.critics import (
+    Reduction,
+    expected_q,
+    reduced_q,
+    require_critics,
+    require_one_kind,
+)
 from tfa_ext.networks.outputs import Outputs, require_network
 from tfa_ext.schedules import Parameter
 
@@ -130,7 +136,8 @@ class GreedyBootstrap(RecordedBootstrap):
 class SoftBootstrap(RecordedBootstrap):
     """SAC's Q(s, a) - temperature * log pi(a|s), for an action drawn from the policy.
 
-    See Haarnoja et al. (2018). `reduction` and `dropout` are as in `RecordedBootstrap`.
+    For discrete actions it is the exact mean over the allowed ones (Christodoulou, 2019). See
+    Haarnoja et al. (2018). `reduction` and `dropout` are as in `RecordedBootstrap`.
     """
 
     def __init__(
@@ -144,8 +151,16 @@ class SoftBootstrap(RecordedBootstrap):
         self._temperature = temperature
         self.reads = {"policy": "distribution", temperature: "temperature", **self.reads}
 
+    def check(self, networks: Mapping[str, Any]) -> None:
+        super().check(networks)
+        require_one_kind(networks, self._critics, self)
+
     def __call__(self, outputs: Outputs) -> tf.Tensor:
         distribution = outputs.distribution("policy")
+        if distribution.choices:
+            q = expected_q(outputs, self._critics, distribution.choices, self._reduction)
+            bonus = outputs.temperature(self._temperature) * distribution.entropy()
+            return q + outputs.as_values(bonus)
         sample = distribution.sample(outputs.seed)
         cost = outputs.temperature(self._temperature) * distribution.log_prob(sample)
         q = reduced_q(outputs, self._critics, distribution.to_action(sample), self._reduction)

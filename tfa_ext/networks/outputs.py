@@ -22,6 +22,7 @@ _PROVIDERS = {
     "distribution": "a PolicyNetwork or QTableNetwork",
     "value": "a StateValueNetwork or QTableNetwork",
     "action_value": "an ActionValueNetwork or QTableNetwork",
+    "quantiles": "a QuantileQNetwork",
     "table": "a QTableNetwork",
     "temperature": "a Temperature",
     "multipliers": "a ConstrainedUtility",

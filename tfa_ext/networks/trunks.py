@@ -84,6 +84,8 @@ class Trunk(BaseTrunk):
       orthogonal: start from orthogonal weights, as suits policy gradients, or small uniform ones.
       shares_dropout: one dropout mask serves all losses and targets of an update. By default each
         step of each has its own.
+      layer_norm: normalise each dense layer's output, after its dropout and before its activation
+        (Ba et al., 2016).
     """
 
     def __init__(
@@ -98,6 +100,7 @@ class Trunk(BaseTrunk):
         hidden_dropout: Parameter | Sequence[Parameter] = 0.0,
         orthogonal: bool = True,
         shares_dropout: bool = False,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         rates = hidden_dropout if isinstance(hidden_dropout, tuple) else None
@@ -124,7 +127,7 @@ class Trunk(BaseTrunk):
         self.orthogonal, self.shares_dropout = orthogonal, shares_dropout
         self._encoders: list[list[Any]] = []
         self._layers: list[Any] = []
-        self._is_built = False
+        self._layer_norm, self._is_built = layer_norm, False
 
     def copy(self) -> "Trunk":
         return Trunk(
@@ -138,6 +141,7 @@ class Trunk(BaseTrunk):
             tuple(self._rates),
             self.orthogonal,
             self.shares_dropout,
+            self._layer_norm,
         )
 
     def build(self, observation_spec: Nest, layout: ActionLayout, seed: int) -> None:
@@ -154,8 +158,12 @@ class Trunk(BaseTrunk):
         self._layers = _dropout_layer(self._input_dropout)
         for size, rate in zip(self._hidden, self._rates):
             start = initializer(self.orthogonal, math.sqrt(2), next(seeds))
-            self._layers.append(tf.keras.layers.Dense(size, self._activation, True, start))
+            activation = None if self._layer_norm else self._activation
+            self._layers.append(tf.keras.layers.Dense(size, activation, True, start))
             self._layers.extend(_dropout_layer(rate))
+            if self._layer_norm:  # With a larger epsilon, Keras takes a fused op that is slower.
+                self._layers.append(tf.keras.layers.LayerNormalization(epsilon=1e-5))
+                self._layers.append(tf.keras.layers.Activation(self._activation))
         state: dict[str, Any] = {}
         if self._cell_kind:
             is_lstm = self._cell_kind == "lstm"
@@ -196,11 +204,15 @@ class Trunk(BaseTrunk):
         return {**state, "action": encoding.action_vector(action, self._layout)}
 
     def named_parts(self) -> dict[str, Any]:
+        def layers(kind: type) -> list[Any]:
+            return [layer for layer in self._layers if isinstance(layer, kind)]
+
         return {
             "activation": self._activation,
             "cell": getattr(self, "_cell", ()),
             "convolutions": self._encoders,
-            "dense": [layer for layer in self._layers if isinstance(layer, tf.keras.layers.Dense)],
+            "dense": layers(tf.keras.layers.Dense),
+            "norm": layers(tf.keras.layers.LayerNormalization),
         }
 
     def describe(self) -> str:
@@ -210,7 +222,11 @@ class Trunk(BaseTrunk):
             way = f"through {len(layers)} convolution{'s' * bool(layers[1:])}" if layers else way
             inputs.append(f"{spec.dtype.name} {list(spec.shape)} {way}")
         cell = [f"{self._cell_kind} {self._cell_size}"] if self._cell_kind else []
-        dense = [f"dense {list(self._hidden)}"] if self._hidden else []
+        dense = (
+            [f"dense {list(self._hidden)}" + " with layer norm" * self._layer_norm]
+            if self._hidden
+            else []
+        )
         return ", then ".join([" and ".join(inputs), *cell, *dense])
 
     def _advance_cell(self, inputs: tf.Tensor, state: Nest) -> tuple[tf.Tensor, Nest]:

@@ -10,7 +10,7 @@ from tfa_ext.objectives.through_critic import (
     SoftPolicyGradient,
     TargetEntropy,
 )
-from tfa_ext.objectives.value import L2, ActionValue, StateValue
+from tfa_ext.objectives.value import L2, ActionValue, QuantileValue, StateValue
 
 __all__ = [
     "L2",
@@ -23,6 +23,7 @@ __all__ = [
     "Objective",
     "Outputs",
     "PolicyGradient",
+    "QuantileValue",
     "SoftPolicyGradient",
     "StateValue",
     "TargetEntropy",

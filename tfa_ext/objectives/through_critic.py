@@ -1,4 +1,4 @@
-"""Objectives that improve float actions by following a critic's slope."""
+"""Objectives that improve a policy by what its critics say of the actions that it would take."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,10 +6,17 @@ from typing import Any
 import tensorflow as tf
 
 from tfa_ext._configurable import configurable
+from tfa_ext._errors import require
 from tfa_ext._tensors import Nest
 from tfa_ext.distributions import Packed
 from tfa_ext.estimators import Estimates
-from tfa_ext.estimators.critics import Reduction, reduced_q, require_critics
+from tfa_ext.estimators.critics import (
+    Reduction,
+    expected_q,
+    reduced_q,
+    require_critics,
+    require_one_kind,
+)
 from tfa_ext.networks.outputs import Outputs, require_network
 from tfa_ext.objectives.base import Objective
 
@@ -60,7 +67,11 @@ class DeterministicPolicyGradient(Objective):
 
 @configurable
 class SoftPolicyGradient(DeterministicPolicyGradient):
-    """SAC's temperature * log pi(a|s) - Q(s, a), through a reparameterised draw of a."""
+    """SAC's temperature * log pi(a|s) - Q(s, a), through a reparameterised draw of a.
+
+    For discrete actions it is the exact mean over the allowed ones, and the critics are Q tables.
+    See Haarnoja et al. (2018). No gradient reaches the critics or the temperature.
+    """
 
     def __init__(
         self,
@@ -72,36 +83,54 @@ class SoftPolicyGradient(DeterministicPolicyGradient):
         self._temperature = temperature
 
     def check(self, networks: Mapping[str, Any], subject: str) -> None:
-        super().check(networks, subject)
+        if networks["policy"].layout.has_choices:
+            require_network(networks, subject, "distribution", self)
+            require_one_kind(networks, self.critics, self)
+        else:
+            super().check(networks, subject)
         require_network(networks, self._temperature, "temperature", self)
 
     def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
         distribution = outputs.distribution()
-        sample = distribution.sample(outputs.seed)
         temperature = tf.stop_gradient(outputs.temperature(self._temperature))
+        if distribution.choices:
+            q = expected_q(outputs, self.critics, distribution.choices, self._reduction)
+            return -temperature * distribution.entropy() - outputs.utility(q)
+        sample = distribution.sample(outputs.seed)
         q = self._q(outputs, distribution.to_action(sample).reals)
         return temperature * distribution.log_prob(sample) - q
 
 
 @configurable
 class TargetEntropy(Objective):
-    """log(temperature) * (H - entropy), which raises a `Temperature` while H is too low.
+    """log(temperature) * (H - target), which raises a `Temperature` while H is too low.
 
-    H is the policy's entropy at the start of the update. `entropy` defaults to minus the number
-    of float components.
+    H is the policy's entropy at the start of the update.
+
+    Args:
+      entropy: the target. By default it is -1 for each float component, and for each discrete one
+        `share` * log(the number of values that the step's mask allows).
+      share: of the most entropy that discrete actions can have. A given `entropy` is held a little
+        below that most, since a target that cannot be met would raise the temperature for ever.
     """
 
     needs = "temperature"
     needs_returns = False
 
-    def __init__(self, entropy: float | None = None) -> None:
+    def __init__(self, entropy: float | None = None, share: float = 0.3) -> None:
         super().__init__()
-        self._entropy = entropy
+        require(0 <= share < 1, f"TargetEntropy.share must be in [0, 1), not {share}.")
+        self._entropy, self._share = entropy, share
 
     def reference(self, outputs: Outputs) -> Nest:
-        return outputs.distribution("policy").entropy()
+        """H - target."""
+        distribution, floats = outputs.distribution("policy"), outputs.network("policy").layout.low
+        choices = distribution.choices
+        most = tf.reduce_sum(choices.uniform().entropy(), -1) if choices else 0.0
+        if self._entropy is None:
+            return distribution.entropy() - (self._share * most - len(floats))
+        target = self._entropy if len(floats) else tf.minimum(self._entropy, 0.98 * most)
+        return distribution.entropy() - target
 
     def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
-        default = -len(outputs.network("policy").layout.low)
-        target = default if self._entropy is None else self._entropy
-        return outputs.network().log_value * (reference - target)
+        return outputs.network().log_value * reference

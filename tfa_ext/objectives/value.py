@@ -1,5 +1,6 @@
 """Regression on returns, and weight decay."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -8,7 +9,7 @@ from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext._tensors import Nest, unique, weighted_mean
 from tfa_ext.estimators import Estimates
-from tfa_ext.networks.outputs import Outputs
+from tfa_ext.networks.outputs import Outputs, require_network
 from tfa_ext.objectives.base import Objective
 
 
@@ -70,6 +71,34 @@ class ActionValue(Regression):
 
     def prediction(self, outputs: Outputs) -> tf.Tensor:
         return outputs.action_value()
+
+
+@configurable
+class QuantileValue(ActionValue):
+    """Fits the quantiles q_i of a `QuantileQNetwork` to the returns G_j, one for each head.
+
+    The loss is the mean over i and j of 2 |level_i - [G_j < q_i]| * rho(G_j - q_i). rho(d) is |d|,
+    whose minimum is at the true quantiles. With `huber` it is the Huber loss over `huber`, which
+    is smoother, and draws quantiles that are closer than `huber` together (Dabney et al., 2018).
+    """
+
+    def __init__(self, huber: float | None = None) -> None:
+        super().__init__(huber)
+
+    def check(self, networks: Mapping[str, Any], subject: str) -> None:
+        require_network(networks, subject, "quantiles", self)
+
+    def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
+        errors = estimates.returns[..., tf.newaxis, :] - self.prediction(outputs)[..., tf.newaxis]
+        levels, sizes = outputs.network().heads.levels[:, tf.newaxis], tf.abs(errors)
+        if self._huber is not None:
+            near = tf.minimum(sizes, self._huber)
+            sizes = near * (sizes - near / 2) / self._huber
+        return 2 * tf.reduce_mean(tf.where(errors < 0, 1 - levels, levels) * sizes, [-2, -1])
+
+    def errors(self, outputs: Outputs, estimates: Estimates) -> tf.Tensor:
+        """That of the mean, as a chance that no one can predict is no reason to replay a step."""
+        return tf.abs(outputs.average(self.prediction(outputs) - estimates.returns))
 
 
 @configurable

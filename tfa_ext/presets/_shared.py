@@ -1,6 +1,8 @@
-"""What every preset passes on to `ModularAgent`."""
+"""What several presets share."""
 
 from typing import Any
+
+from tfa_ext.networks import Network, QTableNetwork, Trunk
 
 
 def passed_on(splitter: Any, seed: int | None, scalarizer: Any) -> dict[str, Any]:
@@ -11,3 +13,10 @@ def passed_on(splitter: Any, seed: int | None, scalarizer: Any) -> dict[str, Any
         "scalarizer": scalarizer,
     }
     return {name: value for name, value in given.items() if value is not None}
+
+
+def as_q_table(network: Any) -> Network:
+    """A `Trunk` gives features; any other model gives Q values."""
+    if isinstance(network, Network):
+        return network
+    return QTableNetwork(network, trunk_gives_q=not isinstance(network, Trunk))

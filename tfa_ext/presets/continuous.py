@@ -1,4 +1,4 @@
-"""Off-policy actor-critic presets, for bounded float actions and a replay memory.
+"""Off-policy actor-critic presets, for bounded float actions, and with `sac` discrete ones.
 
 Twin critics and all targets are copies of `critic` and `network`, with weights of their own.
 """
@@ -11,10 +11,12 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfa_ext._configurable import configurable
+from tfa_ext._limits import require_within
 from tfa_ext._tensors import Nest
 from tfa_ext.agents import ModularAgent, Stage
 from tfa_ext.distributions import ActionLayout
 from tfa_ext.estimators import Estimator, GreedyBootstrap, SoftBootstrap
+from tfa_ext.estimators.critics import Reduction
 from tfa_ext.estimators.estimator import PerReward
 from tfa_ext.networks import (
     ActionValueNetwork,
@@ -29,13 +31,14 @@ from tfa_ext.objectives import (
     DeterministicPolicyGradient,
     SoftPolicyGradient,
     TargetEntropy,
+    WeightedSum,
 )
 from tfa_ext.optimizers import (
     Gradient,
     Synchronization,
 )
 from tfa_ext.policies import SamplingPolicy
-from tfa_ext.presets._shared import passed_on
+from tfa_ext.presets._shared import as_q_table, passed_on
 from tfa_ext.schedules import Count, Parameter
 
 
@@ -108,9 +111,13 @@ def td3(
         time_step_spec,
         action_spec,
         network=actor,
-        networks={**_twins(critic), "policy_target": actor.copy()},
+        networks={**_critics(critic, ["q1", "q2"]), "policy_target": actor.copy()},
         stages=[
-            _fit_twins(learning_rate, Estimator(discount, horizon, bootstrap, trained_steps=1)),
+            _fit(
+                ["q1", "q2"],
+                learning_rate,
+                Estimator(discount, horizon, bootstrap, trained_steps=1),
+            ),
             Stage(Gradient(None, learning_rate), DeterministicPolicyGradient(["q1"]), period=delay),
             _targets(["q1", "q2", "policy"], target_rate, delay),
         ],
@@ -137,21 +144,47 @@ def sac(
     target_entropy: float | None = None,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    critic_count: int = 2,
+    reduction: Reduction = "min",
+    actor_reduction: Reduction = "min",
+    target_dropout: bool = False,
+    delay: Count = 1,
 ) -> ModularAgent:
-    """Soft actor-critic, with a temperature that is learned to hold `target_entropy`."""
-    bootstrap = SoftBootstrap(["q1_target", "q2_target"])
+    """Soft actor-critic, with a temperature that is learned to hold `target_entropy`.
+
+    See Haarnoja et al. (2018). With discrete actions the critics are Q tables, and the target
+    follows the number of allowed actions: see `TargetEntropy`.
+
+    Args:
+      critic_count: how many critics there are, each a copy of `critic`.
+      reduction, actor_reduction: how their values become one in targets, and for the actor. See
+        `RecordedBootstrap`. REDQ has 10 critics, a `reduction` of 2, and "mean" for the actor.
+      target_dropout: whether target critics are read under dropout, as in DroQ.
+      delay: the actor and the temperature move once in this many updates.
+    """
+    require_within("sac.critic_count", critic_count, 1, 64)
+    layout = ActionLayout(tensor_spec.from_spec(action_spec))
+    if layout.has_choices:
+        layout.require_discrete("With any discrete action, sac", "use ppo")
+        actor, critic = network or _wide_trunk(), as_q_table(critic or _wide_trunk())
+    else:
+        actor = _actor("sac", action_spec, network, state_dependent_std=True)
+    names = [f"q{i + 1}" for i in range(critic_count)]
+    bootstrap = SoftBootstrap(
+        [f"{name}_target" for name in names], "temperature", reduction, target_dropout
+    )
+    improve = SoftPolicyGradient(names, "temperature", actor_reduction)
+    hold = TargetEntropy(target_entropy)
     return ModularAgent(
         time_step_spec,
         action_spec,
-        network=_actor("sac", action_spec, network, state_dependent_std=True),
-        networks={**_twins(critic), "temperature": Temperature(initial_temperature)},
+        network=actor,
+        networks={**_critics(critic, names), "temperature": Temperature(initial_temperature)},
         stages=[
-            _fit_twins(learning_rate, Estimator(discount, horizon, bootstrap, trained_steps=1)),
-            Stage(Gradient(None, learning_rate), SoftPolicyGradient(["q1", "q2"])),
-            Stage(
-                Gradient(None, learning_rate), TargetEntropy(target_entropy), None, ["temperature"]
-            ),
-            _targets(["q1", "q2"], target_rate),
+            _fit(names, learning_rate, Estimator(discount, horizon, bootstrap, trained_steps=1)),
+            Stage(Gradient(None, learning_rate), improve, period=delay),
+            Stage(Gradient(None, learning_rate), hold, None, ["temperature"], period=delay),
+            _targets(names, target_rate),
         ],
         preprocessing=preprocessing,
         **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
@@ -165,7 +198,7 @@ def _wide_trunk() -> Trunk:
 def _actor(
     preset: str, action_spec: Nest, given: Any, state_dependent_std: bool = False
 ) -> Network:
-    ActionLayout(tensor_spec.from_spec(action_spec)).require_real(preset, "use ppo or dqn")
+    ActionLayout(tensor_spec.from_spec(action_spec)).require_real(preset, "use ppo, dqn or sac")
     if isinstance(given, Network):
         return given
     return PolicyNetwork(given or _wide_trunk(), "squashed", 0.0, state_dependent_std)
@@ -175,14 +208,14 @@ def _critic(given: Any) -> Network:
     return given if isinstance(given, Network) else ActionValueNetwork(given or _wide_trunk())
 
 
-def _twins(critic: Any) -> dict[str, Network]:
-    first = _critic(critic)
-    return {"q1": first, **{name: first.copy() for name in ("q2", "q1_target", "q2_target")}}
+def _critics(critic: Any, names: Sequence[str]) -> dict[str, Network]:
+    first, copies = _critic(critic), [*names[1:], *(f"{name}_target" for name in names)]
+    return {names[0]: first, **{name: first.copy() for name in copies}}
 
 
-def _fit_twins(learning_rate: Parameter, estimator: Estimator) -> Stage:
-    both = ActionValue() + ActionValue().on("q2")
-    return Stage(Gradient(None, learning_rate), both, estimator, ["q1", "q2"], name="critics")
+def _fit(names: Sequence[str], learning_rate: Parameter, estimator: Estimator) -> Stage:
+    each = WeightedSum([ActionValue().on(name) for name in names], [1.0] * len(names), None)
+    return Stage(Gradient(None, learning_rate), each, estimator, names, name="critics")
 
 
 def _targets(sources: Sequence[str], rate: Parameter, period: Count = 1) -> Stage:

@@ -3,6 +3,7 @@
 `target_period` counts updates. An `optimizer` replaces Adam at `learning_rate`. A recurrent network
 wants sequences: `trained_steps` of them are trained on, after `burn_in` that only warm its state.
 `retrace` is the lambda of `Retrace`, which then replaces the plain sum of `horizon` rewards.
+A `QuantileQNetwork` is trained by `QuantileValue`.
 """
 
 import functools
@@ -21,18 +22,18 @@ from tfa_ext.networks import (
     EnsembleQNetwork,
     Network,
     Preprocessing,
-    QTableNetwork,
     Trunk,
 )
 from tfa_ext.objectives import (
     ActionValue,
+    QuantileValue,
 )
 from tfa_ext.optimizers import (
     Gradient,
     Synchronization,
 )
 from tfa_ext.policies import DropoutThompsonPolicy, EnsemblePolicy, SamplingPolicy
-from tfa_ext.presets._shared import passed_on
+from tfa_ext.presets._shared import as_q_table, passed_on
 from tfa_ext.schedules import Count, Parameter
 
 
@@ -65,7 +66,7 @@ def dqn(
 
     See Mnih et al. (2015), and van Hasselt et al. (2016) for the double target.
     """
-    network = _q_table(network or Trunk((128, 128), "relu", orthogonal=False))
+    network = as_q_table(network or Trunk((128, 128), "relu", orthogonal=False))
     exploration = {"temperature": temperature, "epsilon": epsilon, "longest_repeat": longest_repeat}
     return _q_learning(
         (time_step_spec, action_spec),
@@ -108,7 +109,7 @@ def thompson_dqn(
     Dropout is noise in the loss too, and one-step Huber targets stall under it.
     """
     network = network or Trunk((128, 128), "relu", hidden_dropout=(0.0, 0.1), orthogonal=False)
-    network = _q_table(network)
+    network = as_q_table(network)
     return _q_learning(
         (time_step_spec, action_spec),
         network,
@@ -170,7 +171,7 @@ def _q_learning(
     return ModularAgent(
         *specs,
         network=network,
-        objective=ActionValue(huber),
+        objective=(QuantileValue if "quantiles" in network.gives else ActionValue)(huber),
         optimizer=optimizer,
         estimator=estimator,
         baseline=network.copy(),
@@ -178,13 +179,6 @@ def _q_learning(
         collect_policy=collect_policy,
         **options,
     )
-
-
-def _q_table(network: Any) -> Network:
-    """A `Trunk` gives features; any other model gives Q values."""
-    if isinstance(network, Network):
-        return network
-    return QTableNetwork(network, trunk_gives_q=not isinstance(network, Trunk))
 
 
 def _q_targets(

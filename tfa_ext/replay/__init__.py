@@ -3,6 +3,7 @@
 import tfa_ext._libraries  # noqa: F401
 
 from tfa_ext.replay.base import Memory, Sample
+from tfa_ext.replay.hindsight import Hindsight
 from tfa_ext.replay.observer import ReverbObserver
 from tfa_ext.replay.prioritized import PrioritizedMemory
 from tfa_ext.replay.recent import RecentMemory
@@ -11,6 +12,7 @@ from tfa_ext.replay.transforms import Transform
 from tfa_ext.replay.uniform import UniformMemory
 
 __all__ = [
+    "Hindsight",
     "Memory",
     "PrioritizedMemory",
     "RecentMemory",
