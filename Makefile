@@ -41,6 +41,6 @@ $(VENV)/installed: setup.py $(wildcard constraints/*) | $(BIN)/python
 	@touch $@
 
 $(VENV)/installed-%: setup.py $(wildcard constraints/*) | $(BIN)/python
-	$(INSTALL) --editable '.[$*,multi-objective,box2d,mujoco]'
+	$(INSTALL) --editable '.[$*,multi-objective,box2d,mujoco,tuning]'
 	$(TF_AGENTS)
 	@touch $@ $(VENV)/installed

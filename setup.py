@@ -70,6 +70,10 @@ setup(
             f"mo-gymnasium>=1.3.3; {CURRENT}",
             "moocore>=0.2",
         ],
+        "tuning": [
+            "optuna>=4,<6",
+            f"sqlalchemy<2; {WITH_REVERB}",  # Those of 2 that fit typing-extensions fail in Optuna.
+        ],
         "box2d": ["box2d>=2.3.10"],
         "mujoco": ["mujoco>=3.2", "imageio>=2.14"],
         "benchmarks": ["bsuite>=0.3.6", "minatar>=1.0.15"],

@@ -19,6 +19,7 @@ BANDIT, TRAP, LARGE, MIXED, RECALL = (
     for name in ("MaskedBandit", "TimeLimitTrap", "LargeObservations", "MixedActions", "Recall")
 )
 NO_VELOCITY = "benchmarks.tasks:CartPoleNoVelocity-v1"
+BITS = "benchmarks.tasks:BitFlipping15-v0"
 
 
 class Cell(NamedTuple):
@@ -51,6 +52,10 @@ CELLS = [
     *(Cell(name, "CartPole-v1", 100_000) for name in ("dqn", "thompson_dqn")),
     *(Cell(name, task, 30_000) for name in ("dqn", "thompson_dqn") for task in (BANDIT, TRAP)),
     *(Cell(name, "Pendulum-v1", 20_000) for name in ("sac", "td3", "ddpg")),
+    Cell("rainbow", "LunarLander-v3", 200_000),
+    *(Cell(name, task, 30_000) for name in ("rainbow", "sac") for task in (BANDIT, TRAP)),
+    Cell("sac", "CartPole-v1", 100_000),
+    *(Cell(name, BITS, 100_000) for name in ("dqn hindsight", "dqn")),
     Cell("impala", "CartPole-v1", 500_000, "--actors=2"),
     Cell("dqn reverb", "CartPole-v1", 100_000),
     Cell("ppo reverb", "Acrobot-v1", 300_000),

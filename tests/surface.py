@@ -12,15 +12,23 @@ from tfa_ext.config import shipped
 
 PINNED = ROOT / "tests/data/public_surface.txt"
 METHODS = {
+    "BaseTrunk": "build __call__ copy",
     "Bootstrap": "__call__ baseline",
+    "Callback": "on_start on_evaluation on_row on_end get_state set_state",
     "CompiledEnvironment": "start advance observe",
+    "Evaluator": "__call__",
+    "Loop": "iterate most_steps metrics restart_episodes get_state set_state",
+    "Memory": "build add sample get_state set_state",
+    "Network": "_build_head _head named_parts",
+    "NetworkPolicy": "_choose _describe",
     "Objective": "loss reference errors figures on",
     "Optimizer": "build move step",
-    "Outputs": "distribution log_prob value action_value greedy_action",
+    "Outputs": "distribution log_prob value action_value greedy_action extra",
     "Problem": "loss kl gradients fisher_product subset reseeded read write",
     "ReverbObserver": "__call__ flush close",
-    "Trainer": "run restore evaluate",
-    "UpdateSchedule": "__call__ experience update counts",
+    "Trainer": "run restore evaluate score",
+    "Transform": "build __call__",
+    "UpdateSchedule": "__call__ experience update counts train_on",
 }
 ATTRIBUTES = {
     "agents.ModularAgent": "counters networks policy collect_policy",
@@ -28,7 +36,7 @@ ATTRIBUTES = {
     "estimators.Bootstrap": "reads",
     "objectives.Objective": "needs needs_returns is_regularizer",
     "objectives.Outputs": "batch seed",
-    "objectives.Outputs.batch": "steps state",
+    "objectives.Outputs.batch": "steps state reward discount next_steps",
     "objectives.Outputs.batch.steps": "observation mask is_first action",
 }
 

@@ -241,7 +241,7 @@ def test_every_preset_refuses_or_trains_on_a_stock_rollout(name):
         load("Pendulum-v1" if is_real else "Taxi-v3", batch_size=2, seed=0)
     )
     preset = functools.partial(getattr(presets, name), environment.time_step_spec(), seed=0)
-    if is_real or "dqn" in name:
+    if name in ("ddpg", "td3") or "dqn" in name:
         with pytest.raises(InputError, match="use ppo"):
             getattr(presets, name)(ts.time_step_spec(SCALAR), choices(1) if is_real else floats())
     agent = preset(tensor_spec.to_nest_array_spec(environment.action_spec()))

@@ -12,7 +12,7 @@ LAYERS = [
     "presets",
     "environments replay acting",
     "train distributed",
-    "configurables cli __main__",
+    "configurables tuning cli __main__",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 

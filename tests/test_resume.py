@@ -65,7 +65,7 @@ def final_state(made):
 @pytest.mark.parametrize("make", [thompson, slow(recurrent), slow(fused)])
 def test_a_resumed_run_ends_exactly_like_an_unbroken_one(make, tmp_path, monkeypatch):
     monkeypatch.setattr("tfa_ext.train.trainer._LARGEST_SAVING_SHARE", 1e9)
-    monkeypatch.setattr("tfa_ext.train.folder.export_policy", lambda *_: None)
+    monkeypatch.setattr("tfa_ext.train.folder.RunFolder.export", lambda *_: None)
     rows, variables = final_state(make(tmp_path / "whole"))
     with pytest.raises(Crash):
         make(tmp_path / "broken", checkpoint_seconds=0, callbacks=[crash_after(250)]).run()

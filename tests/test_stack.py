@@ -7,6 +7,7 @@ import inspect
 import gin
 import gymnasium
 import numpy as np
+import optuna
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_array_equal
@@ -152,6 +153,8 @@ def test_the_other_private_names_are_still_there():
     assert ("", "tfa_ext.Trunk") in gin.config._OPERATIVE_CONFIG
     assert "tfa_ext.ppo" in gin.config._REGISTRY._selector_map
     assert gin.config._CONSTANTS.matching_selectors("float32") == ["tf.float32"]
+    assert all(isinstance(getattr(gin.config, x), dict | set) for x in ("_SINGLETONS", "_IMPORTS"))
+    assert optuna.create_study().ask()._trial_id == 0
     assert "" in gin.config._LOCATION_PREFIXES
     assert tf.Module()._no_dependency([]) is not None
     layer = tf.keras.layers.ReLU()

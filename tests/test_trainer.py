@@ -17,10 +17,11 @@ from tests import toys
 from tests.helpers import linear, logged_rows, set_weights, sgd
 from tfa_ext import InputError
 from tfa_ext.agents import ModularAgent
+from tfa_ext.config.results import half_interval
 from tfa_ext.environments import CompiledCartPole, load
 from tfa_ext.objectives import PolicyGradient
 from tfa_ext.train import Trainer, UpdateSchedule
-from tfa_ext.train.evaluation import Evaluator, half_interval
+from tfa_ext.train.evaluation import Evaluator
 from tfa_ext.train.logs import Logs
 
 
@@ -135,6 +136,9 @@ def test_evaluation_favours_no_length_and_reports_its_cap(caplog):
 
 def test_the_interval_matches_a_t_table():
     assert half_interval(np.arange(5.0)) == pytest.approx(2.776 * 0.5**0.5, 1e-3)
+    assert half_interval(np.float64([0, 2])) == pytest.approx(12.706, 1e-3)
+    many = np.arange(10_000.0)
+    assert half_interval(many) == pytest.approx(1.960 * many.std() / 100, 1e-3)
 
 
 def test_a_binding_that_nothing_used_is_named(tmp_path, caplog):

@@ -151,6 +151,22 @@ class Numbered(Toy):
         return float(self.clock), self.age + 1 == self.length
 
 
-for task in (MaskedBandit, LargeObservations, MixedActions, Recall, Faulty, Numbered):
+class Reporting(Toy):
+    """Episodes take three steps, and every fourth succeeds."""
+
+    episode = 0
+
+    def draw(self):
+        self.episode += 1
+
+    def see(self):
+        info = {"is_success": self.age == 3 and self.episode % 4 == 0, "age": self.age, "who": "me"}
+        return np.ones(1, np.float32), info
+
+    def pay(self, action):
+        return float(self.age == 2 and self.episode % 4 == 0), self.age == 2
+
+
+for task in (MaskedBandit, LargeObservations, MixedActions, Recall, Faulty, Numbered, Reporting):
     gymnasium.register(f"{task.__name__}-v0", task)
 gymnasium.register("TimeLimitTrap-v0", TimeLimitTrap, max_episode_steps=5)

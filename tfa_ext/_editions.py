@@ -1,7 +1,7 @@
 """Lets a stored run be built with the defaults of the release that began it.
 
-Edition 1 flattens stacked frames, and puts a mask from `info` or `action_masks()` beside a Dict
-observation that has one already. Edition 2 does neither.
+Edition 1 flattens stacked frames, puts a mask from `info` or `action_masks()` beside a Dict
+observation that has one already, and never batches a user's function of a single task.
 """
 
 import contextlib

@@ -29,6 +29,7 @@ __all__ = [
     "ThresholdUtility",
 ]
 
+_OUT_OF_LIMITS = 1e9
 PerObjective = Sequence[float] | dict
 
 
@@ -64,6 +65,13 @@ class Scalarizer(tf.Module):
     def build(self, names: Sequence[str]) -> None:
         require(not hasattr(self, "names"), "This scalarizer is in use: give each agent its own.")
         self.names = tuple(names)
+
+    def score(self, returns: np.ndarray) -> float:
+        """One number for an evaluation's returns, [episodes, K]: their mean utility.
+
+        A preference that is drawn counts as equal shares.
+        """
+        return float(tf.reduce_mean(self.utility(tf.constant(returns, tf.float32), self.shares())))
 
     def observe(self, returns: tf.Tensor, has_ended: tf.Tensor) -> None:
         """Sees the whole returns, [N, K], of the episodes where `has_ended`, [N]."""
@@ -282,6 +290,12 @@ class ConstrainedUtility(Scalarizer):
 
     def multipliers(self) -> tf.Tensor:
         return tf.nn.softplus(self.raw)
+
+    def score(self, returns: np.ndarray) -> float:
+        """Any policy within the limits beats any beyond them. The multipliers play no part."""
+        mean = returns.mean(0).astype(np.float32)
+        excess = float(-np.minimum(self.slack(mean), 0).sum())
+        return -_OUT_OF_LIMITS - excess if excess else float(mean @ self._main)
 
     def slack(self, returns: tf.Tensor) -> tf.Tensor:
         """[..., limits]: how far within each limit `returns` are; negative where one is broken."""

@@ -11,6 +11,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from tfa_ext import _editions
 from tfa_ext._errors import InputError, require
 from tfa_ext._gym import reading
+from tfa_ext._gym.endings import Endings
 from tfa_ext._gym.fields import fields_of, read_nest
 from tfa_ext._gym.fingerprints import fingerprint
 from tfa_ext._gym.reading import Description, Outcome, Reader
@@ -47,6 +48,8 @@ class Tasks:
         self._reader = Reader(
             first.observation_space, first.action_space, reward_space, mask, size, is_listed=True
         )
+        self._endings = Endings()
+        self.take_endings = self._endings.take
         self._no_reward, self._has_ended = self.describe().no_reward, [True] * size
         # Many tasks lose their state in a pickle, so an episode is saved as how it came about.
         self._origins: list[Any] = [None] * size
@@ -147,6 +150,7 @@ class Tasks:
                     history.append(action)
                 if terminated or truncated:
                     has_ended[i], ended[i] = True, terminated
+                    self._endings.add(i, info)
             observations.append(observation)
             if reads_masks and (asks_for_masks or (info and MASK_KEY in info)):
                 masks = masks or [None] * len(has_ended)

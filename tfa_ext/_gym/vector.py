@@ -10,6 +10,7 @@ import numpy as np
 from tfa_ext import _editions
 from tfa_ext._errors import require
 from tfa_ext._gym import reading
+from tfa_ext._gym.endings import Endings
 from tfa_ext._gym.reading import Description, Outcome, Reader
 from tfa_ext._names import MASK_KEY
 
@@ -39,6 +40,8 @@ class VectorTasks:
             getattr(vector, f"single_{name}", None) or getattr(vector, name)
             for name in ("observation_space", "action_space")
         )
+        self._endings = Endings()
+        self.take_endings = self._endings.take
         _, info = self._reset()
         has_entry = reading.has_mask_entry(observation_space)
         self._reads_masks = _editions.present() == 1 or not has_entry
@@ -76,6 +79,8 @@ class VectorTasks:
         terminated, begun = np.ravel(terminated), list(self._ended)
         ends = np.flatnonzero(np.logical_or(terminated, np.ravel(truncated))).tolist()
         self._ended = {i: terminated[i] for i in ends if i not in self._ended}
+        for i in self._ended:
+            self._endings.add_from_batch(i, info)
         return self._reader.read(observation, reward, self._masks(info), begun, self._ended)
 
     def get_state(self) -> Any:

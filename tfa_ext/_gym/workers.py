@@ -16,6 +16,7 @@ import numpy as np
 
 from tfa_ext import _editions
 from tfa_ext._errors import InputError
+from tfa_ext._gym.endings import Ending
 from tfa_ext._gym.masks import LATE_MASK
 from tfa_ext._gym.reading import Description, Outcome
 from tfa_ext._gym.tasks import Tasks
@@ -61,6 +62,10 @@ class WorkerTasks:
 
     def set_state(self, states: list[Any]) -> bool:
         return all(self._ask("set_state", [states[part] for part in self._slices]))
+
+    def take_endings(self) -> list[Ending]:
+        answers = zip(self._slices, self._ask("take_endings"))
+        return [(int(part.start) + i, info) for part, endings in answers for i, info in endings]
 
     def has(self, name: str) -> bool:
         return self._ask_first("has", name)

@@ -150,6 +150,13 @@ class ModularAgent(tf_agent.TFAgent):
     def jit_compile(self, uses_xla: bool) -> None:
         self.compilation.uses_xla = uses_xla
 
+    def target_networks(self) -> list[str]:
+        """The names of the networks that do nothing but follow another."""
+        stages = self.update.stages
+        return [
+            name for stage in stages if stage.sources and not stage.terms for name in stage.moved
+        ]
+
     def describe_networks(self) -> dict[str, str]:
         """What was built for each distinct network, in words."""
         names = {id(network): name for name, network in reversed(self.networks.items())}

@@ -89,6 +89,9 @@ class Stage(tf.Module):
         is_recurrent = any(getattr(network, "state_spec", ()) for network in networks.values())
         self._keeps_windows = is_recurrent or self._needs_sequences()
         self.optimizer.build(variables)
+        self.copy_sources(networks)
+
+    def copy_sources(self, networks: Mapping[str, Any]) -> None:
         for target, source in zip(self.moved, self.sources):
             targets, sources = (networks[name].weights for name in (target, source))
             require_matching(targets, sources)

@@ -7,7 +7,9 @@ import sys
 from collections.abc import Sequence
 
 from tfa_ext._errors import InputError, ambiguity_of
-from tfa_ext.cli import commands, roles
+from tfa_ext.cli import commands, roles, sweeps
+
+_CHECKPOINTS = ("last", "best")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -56,6 +58,9 @@ def _parser() -> argparse.ArgumentParser:
     evaluate, export = command(commands.evaluate), command(commands.export)
     for each in (evaluate, export):
         each.add_argument("--root_dir", required=True, metavar="DIR", help="the run folder")
+        each.add_argument(
+            "--checkpoint", choices=_CHECKPOINTS, default="last", help="default: last"
+        )
     evaluate.add_argument("--episodes", type=_count, default=50, metavar="N", help="default: 50")
     evaluate.add_argument("--env", metavar="ID", help="another task with the same spaces")
     evaluate.add_argument("--seed", type=int, default=0, metavar="S", help="for the episodes")
@@ -65,9 +70,28 @@ def _parser() -> argparse.ArgumentParser:
     plot.add_argument("folders", nargs="+", metavar="DIR", help="runs, or folders that hold runs")
     plot.add_argument("--metric", default="episode_return", help="a column of metrics.csv")
     plot.add_argument("--output", default="curves.png", metavar="FILE", help="default: curves.png")
+    _add_sweep_flags(command(sweeps.sweep))
+    compare = command(commands.compare)
+    compare.add_argument("folders", nargs="+", metavar="DIR", help="runs, or folders of runs")
+    compare.add_argument("--csv", metavar="FILE", help="also write the table")
     command(commands.configs).add_argument("names", nargs="*", metavar="NAME", help="or `all`")
     _add_role_flags(*map(command, (roles.server, roles.learner, roles.actor)))
     return parser
+
+
+def _add_sweep_flags(sweep: argparse.ArgumentParser) -> None:
+    _add_run_flags(sweep)
+    sweep.add_argument(
+        "--vary",
+        action="append",
+        default=[],
+        metavar="NAME=RANGE",
+        help="a list such as [1, 2], or uniform(low, high), log(...), int(...) or logint(...)",
+    )
+    sweep.add_argument("--trials", type=_count, metavar="N", help="in all; default: 20")
+    sweep.add_argument("--seeds", type=_count, default=1, metavar="N", help="runs for each trial")
+    sweep.add_argument("--jobs", type=_count, default=1, metavar="N", help="runs at a time")
+    sweep.add_argument("--storage", metavar="URL", help="an Optuna storage that machines share")
 
 
 def _add_role_flags(*parsers: argparse.ArgumentParser) -> None:
@@ -105,6 +129,11 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--env", metavar="ID", help="a Gymnasium id, or module:Id")
     parser.add_argument("--steps", type=_count, metavar="N", help="transitions to train for")
     parser.add_argument("--seed", type=int, metavar="S", help="0 unless a gin file says otherwise")
+    parser.add_argument("--init_from", metavar="RUN", help="start from that run's weights")
+    parser.add_argument("--init_checkpoint", choices=_CHECKPOINTS, help="default: last")
+    parser.add_argument(
+        "--init_what_fits", action="store_true", default=None, help="pass over weights that do not"
+    )
     parser.add_argument(
         "--gin_bindings",
         "--gin_param",

@@ -14,6 +14,7 @@ from tfa_ext.cli import startup
 from tfa_ext.config import shipped
 from tfa_ext.distributed import isolation, supervisor
 
+_INIT_FLAGS = ("init_from", "init_checkpoint", "init_what_fits")
 Command = Callable[[argparse.Namespace], None]
 
 
@@ -34,12 +35,13 @@ def train(flags: argparse.Namespace) -> None:
 
 
 def evaluate(flags: argparse.Namespace) -> None:
-    """Play the greedy policy of a run's newest checkpoint."""
+    """Play the greedy policy of a run's newest or best checkpoint."""
     trainer = _restored(flags, {"load_environment.name": flags.env})
-    from tfa_ext.train import evaluation, recording
+    from tfa_ext.config.results import half_interval
+    from tfa_ext.train import recording
 
     returns = trainer.evaluate(max(flags.episodes, 2), flags.seed)
-    half = evaluation.half_interval(returns)
+    half = half_interval(returns)
     print(
         f"Return {_shown(returns.mean(0).tolist())} ± {_shown(half.tolist())} over "
         f"{len(returns)} episodes (95% interval of the mean)."
@@ -50,7 +52,7 @@ def evaluate(flags: argparse.Namespace) -> None:
 
 
 def export(flags: argparse.Namespace) -> None:
-    """Write a run's newest greedy policy as a SavedModel and as TFLite, and check both."""
+    """Write a run's greedy policy as a SavedModel and as TFLite, and check both."""
     _paths.require_loadable(flags.output)
     trainer = _restored(flags, {})
     from tfa_ext.train import export_policy, lite
@@ -72,6 +74,16 @@ def plot(flags: argparse.Namespace) -> None:
     print(f"Wrote {flags.output}")
 
 
+def compare(flags: argparse.Namespace) -> None:
+    """List runs by score, with the settings in which they differ. Seeds share a row."""
+    from tfa_ext.cli import comparison
+
+    rows = comparison.table(flags.folders)
+    print(comparison.as_text(rows))
+    if flags.csv:
+        comparison.write_csv(rows, flags.csv)
+
+
 def configs(flags: argparse.Namespace) -> None:
     """List the shipped gin files, or what can be bound, with its defaults."""
     if not flags.names:
@@ -90,9 +102,14 @@ def read_config(flags: argparse.Namespace, more: dict[str, Any] | None = None) -
     """Checks the files' syntax, which needs no TensorFlow."""
     from tfa_ext.config.reader import Config
 
+    return Config(flags.gin_file, bindings_of(flags, more))
+
+
+def bindings_of(flags: argparse.Namespace, more: dict[str, Any] | None = None) -> list[str]:
     given = {"load_environment.name": flags.env, "STEPS": flags.steps, "Trainer.seed": flags.seed}
+    given |= {f"Trainer.{name}": getattr(flags, name) for name in _INIT_FLAGS}
     steps = [] if flags.steps is None else ["Trainer.steps = %STEPS"]
-    return Config(flags.gin_file, [*flags.gin_bindings, *_bindings(given | (more or {})), *steps])
+    return [*flags.gin_bindings, *_bindings(given | (more or {})), *steps]
 
 
 def build_trainer(config: Any, root_dir: str, kind: Any = None, **options: Any) -> Any:
@@ -112,6 +129,11 @@ def report(result: dict[str, Any], root_dir: str) -> None:
     mean, std = (_shown(result[f"eval_return_{name}"]) for name in ("mean", "std"))
     for name, description in result.get("networks", {}).items():
         print(f"Network {name}: {description}")
+    if result.get("stop_reason", "steps") != "steps":
+        print(f"Stopped by {result['stop_reason']}.")
+    if result.get("best_env_steps", result["env_steps"]) != result["env_steps"]:
+        best = _shown(result["best_eval_return_mean"])
+        print(f"The best policy, from step {result['best_env_steps']:,}, scores {best}.")
     print(
         f"Return {mean} (deviation {std}) over {result['eval_episodes']} episodes, after "
         f"{result['env_steps']:,} steps in {result['wall_seconds']:.1f} s.\n"
@@ -135,14 +157,15 @@ def _restored(flags: argparse.Namespace, changes: dict[str, Any]) -> Any:
         "This run was set up in Python: rebuild its Trainer there, and call restore().",
     )
     trainer = build_trainer(config, flags.root_dir)
-    trainer.restore()
+    trainer.restore(flags.checkpoint)
     return trainer
 
 
 def _passed_to_roles(flags: argparse.Namespace) -> list[str]:
-    names = ("gin_file", "gin_bindings", "root_dir", "env", "steps", "seed")
+    names = ("gin_file", "gin_bindings", "root_dir", "env", "steps", "seed", *_INIT_FLAGS[:2])
     lists = {name: x if isinstance(x := getattr(flags, name), list) else [x] for name in names}
-    return [f"--{name}={x}" for name, values in lists.items() for x in values if x is not None]
+    passed = [f"--{name}={x}" for name, values in lists.items() for x in values if x is not None]
+    return passed + ["--init_what_fits"] * bool(flags.init_what_fits)
 
 
 def _bindings(given: dict[str, Any]) -> Sequence[str]:

@@ -1,8 +1,5 @@
 """Learning curves, from the `metrics.csv` of run folders."""
 
-import collections
-import csv
-import re
 from collections.abc import Sequence
 from os.path import commonpath
 from pathlib import Path
@@ -12,18 +9,17 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tfa_ext._errors import InputError, require, suggestion
+from tfa_ext.config import results
 
 
 def draw(folders: Sequence[str], metric: str, output: str) -> None:
     """A group's line is its median over seeds, and its band runs from the lowest to the highest."""
-    groups = collections.defaultdict(list)
-    for run in _runs(folders):
-        groups[_settings(run)].append(run)
+    groups = results.grouped_by_settings(results.find_runs(folders))
     with matplotlib.rc_context({"text.parse_math": False}):
         figure = Figure((7, 4), layout="constrained")
         axes, labels = figure.add_subplot(xlabel="environment steps", ylabel=metric), []
-        for runs in groups.values():
-            curves = [_curve(run / "metrics.csv", metric) for run in runs]
+        for runs in groups:
+            curves = [_curve(run, metric) for run in runs]
             steps = min((x for x, _ in curves), key=lambda x: x[-1])
             values = np.array([np.interp(steps, *curve) for curve in curves])
             (line,) = axes.plot(steps, np.median(values, 0), marker="o" if len(steps) < 9 else "")
@@ -39,33 +35,12 @@ def draw(folders: Sequence[str], metric: str, output: str) -> None:
             raise InputError(f"Cannot write '{output}': {error}") from None
 
 
-def _runs(folders: Sequence[str]) -> list[Path]:
-    found = []
-    for folder in folders:
-        logs = sorted(Path(folder).rglob("metrics.csv"))
-        require(logs, f"There is no metrics.csv in or under '{folder}'.")
-        found += [log.parent for log in logs]
-    return list(dict.fromkeys(found))
-
-
-def _settings(run: Path) -> str:
-    """The config without its seed. A run that was set up in Python stands alone."""
-    path = run / "config.gin"
-    text = path.read_text("utf-8-sig") if path.exists() else ""
-    return " ".join(re.sub(r"(?m)^(#|Trainer\.seed ).*", "", text).split()) or str(run)
-
-
-def _curve(path: Path, metric: str) -> tuple[np.ndarray, np.ndarray]:
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            rows = list(csv.DictReader(file))
-        points = [(float(row["env_steps"]), float(row[metric])) for row in rows if row.get(metric)]
-    except (ValueError, KeyError):
-        raise InputError(f"'{path}' is not UTF-8 with commas between plain numbers.") from None
-    columns = set(rows[0] if rows else ()) - {metric, None}
-    require(points, f"'{path}' has no values of '{metric}'.{suggestion(metric, columns)}")
-    steps, values = np.array(points).T
-    return steps, values
+def _curve(run: Path, metric: str) -> tuple[np.ndarray, np.ndarray]:
+    columns = results.read_metrics(run)
+    has_value = ~np.isnan(columns.get(metric, np.nan))
+    others = suggestion(metric, columns.keys() - {metric})
+    require(has_value.any(), f"'{run / 'metrics.csv'}' has no values of '{metric}'.{others}")
+    return columns["env_steps"][has_value], columns[metric][has_value]
 
 
 def _label(runs: list[Path]) -> str:

@@ -8,7 +8,8 @@ import warnings
 from tfa_ext._stderr import muted
 
 
-def load_library() -> None:
+def load_library(runs_ops: bool = True) -> None:
+    """Without `runs_ops`, TensorFlow starts no thread, so the process can still be forked."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Acting multiplies tiny matrices, and idle BLAS threads would spin against TensorFlow's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -19,8 +20,8 @@ def load_library() -> None:
         importlib.import_module("tfa_ext.configurables")
         tf = importlib.import_module("tensorflow")
         tf.get_logger().setLevel("ERROR")
-        # XLA announces its first compilation whatever the log level.
-        tf.function(tf.negative, jit_compile=True, autograph=False)(1.0)
+        if runs_ops:  # XLA announces its first compilation whatever the log level.
+            tf.function(tf.negative, jit_compile=True, autograph=False)(1.0)
     gc.freeze()
     gc.enable()
     warnings.filterwarnings("ignore", category=RuntimeWarning, module=r"tfa_ext\.acting")

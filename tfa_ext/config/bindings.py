@@ -3,7 +3,7 @@
 import logging
 import math
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import gin
@@ -16,6 +16,9 @@ _FREE = (
     "Trainer.steps",
     "Trainer.root_dir",
     "Trainer.progress",
+    "Trainer.target_return",
+    "Trainer.patience",
+    "Trainer.max_seconds",
     "ReverbStore.address",
     "ReverbStore.port",
     "ReverbStore.wait_seconds",
@@ -61,7 +64,7 @@ def key_of(binding: config_parser.BindingStatement) -> str:
 def text() -> str:
     """What `config.gin` holds. It warns of any binding whose value gin cannot write."""
     written = _written(gin.config._CONFIG, gin.config_str)
-    kept = _table(written)
+    kept = table(written)
     for (scope, selector), values in gin.config._CONFIG.items():
         for name in values if selector != "gin.macro" else ():
             if (key := f"{_short(f'{scope}/{selector}'.lstrip('/'))}.{name}") not in kept:
@@ -80,28 +83,37 @@ def have_same_settings(stored: str, present: str) -> bool:
         return False
 
 
-def warn_of_unused() -> None:
+def warn_of_unused(also_used: Collection[str] = ()) -> None:
+    for key in sorted(unused() - set(also_used)):
+        _log.warning("Nothing used the gin binding '%s': check its name and scope.", key)
+
+
+def unused() -> set[str]:
     """Call it once everything is built. A binding that its caller overrides is unused too."""
     used = set()
-    for key in _table(_written(gin.config._OPERATIVE_CONFIG, gin.operative_config_str)):
+    for key in table(_written(gin.config._OPERATIVE_CONFIG, gin.operative_config_str)):
         *scopes, name = key.split("/")  # A binding serves every scope inside its own.
         used |= {"/".join([*scopes[:depth], name]) for depth in range(len(scopes) + 1)}
-    for key in sorted(settings().keys() - used):
-        _log.warning("Nothing used the gin binding '%s': check its name and scope.", key)
+    return settings().keys() - used
+
+
+def as_text(value: Any) -> str:
+    """A value that `statements` has read, as gin can read it again."""
+    return repr(_writable(value))
+
+
+def _writable(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _writable(entry) for key, entry in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_writable, value))
+    return _Infinity(value) if isinstance(value, float) and math.isinf(value) else value
 
 
 def _written(bound: dict[Any, dict[str, Any]], write: Any) -> str:
     """Calls one of gin's two writers, with any infinity in the table it reads made writable."""
-
-    def writable(value: Any) -> Any:
-        if type(value) is dict:
-            return {key: writable(entry) for key, entry in value.items()}
-        if type(value) in (list, tuple):
-            return type(value)(map(writable, value))
-        return _Infinity(value) if isinstance(value, float) and math.isinf(value) else value
-
     original = dict(bound)
-    bound.update(writable(original))
+    bound.update(_writable(original))
     try:
         return write(max_line_length=100)
     finally:
@@ -109,10 +121,11 @@ def _written(bound: dict[Any, dict[str, Any]], write: Any) -> str:
 
 
 def _settings(config: str) -> dict[str, str]:
-    return {key: value for key, value in _table(config).items() if key not in _FREE}
+    return {key: value for key, value in table(config).items() if key not in _FREE}
 
 
-def _table(config: str) -> dict[str, str]:
+def table(config: str) -> dict[str, str]:
+    """Each binding in the text, by `key_of`."""
     found = (s for s in statements(config) if isinstance(s, config_parser.BindingStatement))
     return {key_of(binding): repr(binding.value) for binding in found}
 

@@ -11,9 +11,9 @@ from tfa_ext._transitions import steps_and_episodes
 from tfa_ext.acting import make_actor
 from tfa_ext.distributed.learner import RoleTrainer
 from tfa_ext.distributed.weights import RunIsOver
-from tfa_ext.policies.warmup import WarmupPolicy
 from tfa_ext.replay.tables import Delivery
 from tfa_ext.train.collection import Collector, EpisodeTally
+from tfa_ext.train.loops import warmup_actor
 
 _LONGEST_PAUSE = 0.02
 
@@ -34,7 +34,9 @@ class _Player:
         self._tally = EpisodeTally(width, self._collector.format)
         self._actor = self._warmup = make_actor(policy, width, random)
         if not self._memory.is_on_policy:
-            self._warmup = make_actor(WarmupPolicy(policy, 0), width, random, quiet=True)
+            self._warmup = warmup_actor(
+                parts.schedule, self._actor, width, random, parts.is_pretrained
+            )
         self._needs_fresh = self._memory.is_on_policy and not self._agent.needs.accepts_stale_data
         self._pulled = 0
 

@@ -1,5 +1,6 @@
 """Whatever a user calls an environment, as a batched `PyEnvironment`."""
 
+import contextlib
 import pickle
 from typing import Any
 
@@ -7,12 +8,13 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 from tf_agents.bandits.environments import bandit_py_environment, bandit_tf_environment
-from tf_agents.environments import py_environment, tf_environment, wrappers
+from tf_agents.environments import batched_py_environment, py_environment, tf_environment, wrappers
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.utils.nest_utils import flatten_up_to
 
 from tfa_ext._errors import InputError, require
+from tfa_ext._gym.endings import Ending, Endings
 from tfa_ext._gym.fields import Field
 from tfa_ext._gym.reading import OLD_GYM
 from tfa_ext._gym.vector import is_vector
@@ -41,6 +43,28 @@ def as_batched(environment: Any, seed: int) -> py_environment.PyEnvironment:
     return load(source, batch_size=1, seed=seed, wrappers=(), env_kwargs=None, workers=0)
 
 
+def is_single(environment: Any) -> bool:
+    is_unbatched = isinstance(environment, py_environment.PyEnvironment) and not environment.batched
+    return is_unbatched or isinstance(environment, gymnasium.Env)
+
+
+def batch_of(tasks: list[Any], seed: int) -> py_environment.PyEnvironment:
+    """Steps single environments of one kind side by side."""
+    if isinstance(tasks[0], gymnasium.Env):
+        options: dict[str, Any] = {"wrappers": (), "env_kwargs": None, "workers": 0}
+        return load(iter(tasks).__next__, batch_size=len(tasks), seed=seed, **options)
+    members = list(map(_Restarting, tasks))
+    return CheckedEnvironment(batched_py_environment.BatchedPyEnvironment(members, False))
+
+
+class _Restarting(wrappers.PyEnvironmentBaseWrapper):
+    def __init__(self, environment: py_environment.PyEnvironment) -> None:
+        super().__init__(environment, handle_auto_reset=True)
+
+    def time_step_spec(self) -> TimeStep:
+        return self._env.time_step_spec()
+
+
 class CheckedEnvironment(wrappers.PyEnvironmentBaseWrapper):
     """A batch whose values fit their specs, and in which FIRST follows LAST and nothing else.
 
@@ -56,6 +80,7 @@ class CheckedEnvironment(wrappers.PyEnvironmentBaseWrapper):
             for name, specs in self._spec._asdict().items()
             for spec in tf.nest.flatten(specs)
         ]
+        self._endings = Endings()
         self._is_bandit = isinstance(_innermost(environment), _BANDITS)
         self._needs_reset = not environment.batched  # Not every environment restarts by itself.
 
@@ -72,6 +97,9 @@ class CheckedEnvironment(wrappers.PyEnvironmentBaseWrapper):
 
     def reward_spec(self) -> Nest:
         return self._spec.reward
+
+    def take_endings(self) -> list[Ending]:
+        return self._endings.take()
 
     def get_state(self) -> bytes:
         state = self._current_time_step, self._needs_reset, states.state_of(self._env)
@@ -114,6 +142,8 @@ class CheckedEnvironment(wrappers.PyEnvironmentBaseWrapper):
             action = tf.nest.map_structure(lambda x: np.squeeze(x, 0), action)
         now = self._read(self._env.step(action))
         if not np.count_nonzero(was_last != (now.step_type == FIRST)):
+            for i in np.flatnonzero(now.step_type == LAST).tolist() * self._endings.is_wanted:
+                self._note_ending(i)
             return now
         require(
             have_all_ended,
@@ -122,6 +152,13 @@ class CheckedEnvironment(wrappers.PyEnvironmentBaseWrapper):
         )
         self._needs_reset = True
         return self._reset()
+
+    def _note_ending(self, i: int) -> None:
+        is_batch = isinstance(self._env, batched_py_environment.BatchedPyEnvironment)
+        task = self._env.envs[i] if is_batch else self._env
+        with contextlib.suppress(NotImplementedError, AttributeError):
+            add = self._endings.add_from_batch if task.batched else self._endings.add
+            add(i, task.get_info())
 
     def _read(self, given: Any) -> TimeStep:
         try:

@@ -17,6 +17,7 @@ from tf_agents.trajectories.time_step import TimeStep
 from tfa_ext import _editions, _seeds, _stack
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import InputError, require, suggestion
+from tfa_ext._gym.endings import Ending
 from tfa_ext._gym.fields import bounds_of
 from tfa_ext._gym.reading import Outcome
 from tfa_ext._gym.tasks import Tasks, make_task
@@ -125,6 +126,10 @@ class GymnasiumEnvironment(py_environment.PyEnvironment):
         if not self._tasks.set_state(state["tasks"]):
             raise NotImplementedError("The task has state beyond its random generator and actions.")
         self._current_time_step = tf.nest.pack_sequence_as(self.time_step_spec(), state["now"])
+
+    def take_endings(self) -> list[Ending]:
+        """The numbers in the last `info` of each episode that has ended since the last call."""
+        return self._tasks.take_endings()
 
     def task_method(self, name: str) -> Callable[..., Any] | None:
         """A method of the first task, wherever that runs, or None if it has none."""

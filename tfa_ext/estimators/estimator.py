@@ -188,11 +188,11 @@ class Estimator(tf.Module):
         onward = tf.where(transitions.is_end[..., tf.newaxis], 0.0, discount)
         # At a time limit, add discount * V(s') to the reward and set the discount to 0, so that the
         # recursion stops but still bootstraps.
-        reward = transitions.reward / self._scale() * valid[..., tf.newaxis]
+        reward = transitions.reward / self.reward_scale() * valid[..., tf.newaxis]
         reward += tf.math.multiply_no_nan(next_value, discount - onward)
         targets, advantages = self._targets(reward, onward, next_value, baseline, rows)
         if self._is_vector:
-            outputs, scale = rows(0, -1), self._scale()
+            outputs, scale = rows(0, -1), self.reward_scale()
             start = (baseline + tf.zeros_like(advantages)) * scale
             gain = outputs.utility(start + advantages * scale) - outputs.utility(start)
             advantages = gain / outputs.average(scale * tf.ones_like(advantages))
@@ -201,7 +201,7 @@ class Estimator(tf.Module):
         weights = self.weights(transitions)
         targets, advantages = targets[:, : weights.shape[1]], advantages[:, : weights.shape[1]]
         advantages = _standardized(advantages, weights) if self._normalize else advantages
-        unscaled = targets * self._scale() if self._is_vector else ()
+        unscaled = targets * self.reward_scale() if self._is_vector else ()
         return tf.nest.map_structure(
             tf.stop_gradient, Estimates(targets, advantages, weights, unscaled)
         )
@@ -253,7 +253,8 @@ class Estimator(tf.Module):
             return tf.stack([schedules.value(each) for each in self._discount])
         return schedules.value(self._discount)
 
-    def _scale(self) -> Any:
+    def reward_scale(self) -> Any:
+        """What rewards are divided by, and so the unit of the values that are fitted to them."""
         if self._return_moments is None:
             return 1.0
         square = self._return_moments.variance + tf.square(self._return_moments.mean)

@@ -132,6 +132,10 @@ class Preprocessing(tf.Module):
         seen = _beside(seen, self.scalarizer.features(trade_off)) if self.scalarizer else seen
         return Steps(seen, mask, tf.equal(step_type, FIRST), trade_off=trade_off)
 
+    def mask_of(self, observation: Nest, step_type: tf.Tensor) -> Any:
+        """As in `steps`."""
+        return self._split_and_map(observation, dimensions(step_type))[1]
+
     def rewards(self, reward: Nest) -> tf.Tensor:
         """A dict of rewards becomes a vector, in the order of its sorted names."""
         if tf.nest.is_nested(reward):

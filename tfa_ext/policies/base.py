@@ -132,6 +132,18 @@ class NetworkPolicy(tf_policy.TFPolicy):
             theirs, mine, tau, tau_non_trainable, sort_variables_by_name
         )
 
+    @property
+    def network(self) -> Network:
+        return self._network
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self._context.preprocessing
+
+    def read(self, time_step: TimeStep, policy_state: Nest) -> tuple[Steps, dict[str, Nest]]:
+        """What networks get of a batch of time steps, and each one's state by its name."""
+        return self._read(time_step, policy_state, self._seed(None))
+
     def _exploration_spec(self) -> Nest:
         return ()
 

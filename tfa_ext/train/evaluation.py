@@ -1,15 +1,16 @@
 """Scores the greedy policy on environments of its own."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow_probability as tfp
 from tf_agents.policies import tf_policy
 
 from tfa_ext._names import LAST
 from tfa_ext.acting import Actor, make_actor
 from tfa_ext.train.collection import Collector, EpisodeTally, require_finite
+from tfa_ext.train.infos import InfoMeans, take_endings
 
 _log = logging.getLogger("tfa_ext")
 _ROWS_AT_ONCE = 256
@@ -31,7 +32,10 @@ class Evaluator:
       metrics: other scalars of the last evaluation, which are logged under their names.
     """
 
-    def __init__(self, policy: tf_policy.TFPolicy, step_cap: int) -> None:
+    def __init__(
+        self, policy: tf_policy.TFPolicy, step_cap: int, info_keys: Sequence[str] = ()
+    ) -> None:
+        self._infos = InfoMeans(info_keys)
         self._policy, self._step_cap = policy, step_cap
         self._has_warned = False
         self.metrics: dict[str, float] = {}
@@ -46,9 +50,12 @@ class Evaluator:
         collector, returns, capped = Collector(environment, self._policy), [], 0
         for _ in range(-(-episodes // width)):
             collector.reset(preference)
+            take_endings(environment)
             totals, unfinished = self._play_round(collector, self._actors[width])
+            self._infos.add(dict(reversed(take_endings(environment))).values())  # Each one's first.
             returns.extend(totals)
             capped += unfinished
+        self.metrics = self._infos.take("eval_")
         if capped and not self._has_warned:
             self._has_warned = True
             _log.warning(
@@ -69,9 +76,3 @@ class Evaluator:
             first = {i: total for i, total, _ in reversed(tally.finished)}
         totals = [first.get(i, tally.totals[i]) for i in range(collector.width)]
         return totals, collector.width - len(first)
-
-
-def half_interval(returns: np.ndarray) -> np.ndarray:
-    """Half the width of Student's 95% interval for the mean of at least two returns."""
-    quantile = tfp.distributions.StudentT(len(returns) - 1.0, 0.0, 1.0).quantile(0.975)
-    return float(quantile) * returns.std(0, ddof=1) / np.sqrt(len(returns))

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ _OUR_FILES = re.compile(
     r"saved_model\.pb.*|fingerprint\.pb|policy\.tflite|assets|variables"
     r"|variables/variables(\.index|\.data-\d+-of-\d+|_temp.*)"
 )
-_ALWAYS, _SOMETIMES = {"act", "weights", "signatures"}, {"initial_state", "tables"}
+_ALWAYS = {"act", "weights", "signatures"}
+_SOMETIMES = {"action_probabilities", "initial_state", "sample", "tables"}
 
 
 def require_replaceable(path: Path, is_a_runs: bool = False) -> None:
@@ -34,6 +36,25 @@ def require_replaceable(path: Path, is_a_runs: bool = False) -> None:
     require(not others, f"{problem}, such as {others[:3]}: {advice}.")
     is_ours = _is_ours(graph) if graph else is_a_runs or not entries
     require(is_ours, f"{problem} of tfa_ext: {advice}.")
+
+
+def replace(path: Path, write: Callable[[Path], Any]) -> None:
+    """Has `write` fill a new folder, which then takes the place of any export at `path`."""
+    path = path.resolve()
+    require_replaceable(path)
+    partial = path.with_name(f".{path.name}.partial")
+    require_replaceable(partial, is_a_runs=True)
+    with _paths.writing(path, tf.errors.OpError):
+        try:
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir(parents=True)
+            with _paths.literal(partial) as folder:
+                write(folder)
+            if path.exists():
+                shutil.rmtree(path)
+            partial.replace(path)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
 
 
 def clear_if_damaged(path: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import importlib.metadata
 import json
 import logging
@@ -10,7 +11,7 @@ import platform
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tfa_ext import _editions, _paths
 from tfa_ext._errors import InputError, require
@@ -18,7 +19,7 @@ from tfa_ext.agents import ModularAgent
 from tfa_ext.config import bindings
 from tfa_ext.train import export_folder, front, migrations, weights
 from tfa_ext.train.checkpoints import FORMAT_VERSION, Checkpoints
-from tfa_ext.train.export import export_policy
+from tfa_ext.train.export import Exporter
 from tfa_ext.train.weights import Weights
 
 _log = logging.getLogger("tfa_ext")
@@ -26,6 +27,7 @@ _EARLIER_DEFAULTS = (
     " If the program is unchanged, give Trainer functions that make the environment and the agent,"
     " so that it builds them with the defaults that the run began with."
 )
+Which = Literal["last", "best"]
 _PACKAGES = ("tfa_ext", "tensorflow", "tf-agents", "gymnasium", "numpy")
 _RESULTS = ("result.json", "metrics.csv", "policy", *front.FILES)
 
@@ -39,7 +41,8 @@ class RunFolder:
 
     def __init__(self, path: str | os.PathLike) -> None:
         self.path, self.policy = Path(path), Path(path, "policy")
-        self.checkpoints = Checkpoints(self.path)
+        self.checkpoints, self.best_weights = Checkpoints(self.path), self.path / "weights/best.npz"
+        self._exporter_of, self._exported = functools.cache(Exporter), set[str]()
         self.edition, self._has_saved = self.checkpoints.edition(), False
 
     def describe(self, config: str, settings: Mapping[str, str]) -> None:
@@ -104,20 +107,32 @@ class RunFolder:
         fix = "use a new root_dir." + _EARLIER_DEFAULTS * (self.edition < _editions.NEWEST)
         weights.assign(agent, values, f"'{self.path}' holds another agent", fix)
 
-    def restore(self, agent: ModularAgent) -> None:
-        """Gives the agent the newest weights."""
-        if newest := self.checkpoints.newest_weights():
-            return self.assign(agent, newest.values)
+    def named_weights(self, checkpoint: Which) -> Weights | None:
+        """None if the last ones are not apart, as in format 1."""
+        if checkpoint == "last":
+            return self.checkpoints.newest_weights()
+        try:
+            return Weights.read(self.best_weights)
+        except weights.DAMAGE:
+            raise InputError(
+                f"'{self.path}' has no best weights. A run keeps them from its next evaluation on."
+            ) from None
+
+    def restore(self, agent: ModularAgent, checkpoint: Which) -> None:
+        if named := self.named_weights(checkpoint):
+            return self.assign(agent, named.values)
         state = self.checkpoints.load()
         if state is None:
             raise InputError(f"'{self.path}' holds no checkpoint.")
         self.assign(agent, migrations.upgraded(state, agent)["variables"])
 
     def export(self, agent: ModularAgent, name: str = "policy") -> None:
-        export_folder.clear_if_damaged(self.path / name)
+        if name not in self._exported:
+            export_folder.clear_if_damaged(self.path / name)
         with _paths.literal(self.path) as folder:
-            export_policy(agent, folder / name)
-        if not _paths.matches_itself(self.path):
+            self._exporter_of(agent.policy).write(folder / name)
+        self._exported.add(name)
+        if name == self.policy.name and not _paths.matches_itself(self.path):
             _log.warning(
                 "TensorFlow takes '%s' for a pattern: copy it elsewhere to load it.",
                 self.path / name,
@@ -128,14 +143,6 @@ class RunFolder:
         text = path.read_bytes().decode("utf-8-sig", "replace") if path.exists() else None
         if text is None or not bindings.have_same_settings(text, self._config):
             self._write(path.name, self._config)
-
-    def read_result(self) -> dict[str, Any] | None:
-        """None if it is missing or damaged."""
-        try:
-            result = json.loads((self.path / "result.json").read_bytes(), parse_constant=int)
-        except (FileNotFoundError, ValueError):
-            return None
-        return result if isinstance(result, dict) and "eval_return_mean" in result else None
 
     def write_result(self, figures: Mapping[str, Any]) -> dict[str, Any]:
         versions = {name: importlib.metadata.version(name) for name in _PACKAGES}

@@ -9,7 +9,7 @@ from tf_agents.policies import tf_policy
 
 from tfa_ext import _paths
 from tfa_ext._errors import InputError, require
-from tfa_ext.train.export import Interface
+from tfa_ext.train.interface import Interface, named
 
 _STEPS = 100
 
@@ -30,7 +30,7 @@ def convert_and_check(policy: tf_policy.TFPolicy, environment: Any, folder: Path
         action = tf.nest.map_structure(np.asarray, step.action)
         for form in forms:
             outputs = form(**inputs)
-            for name, expected in interface.named_outputs(action).items():
+            for name, expected in named({"action": action}).items():
                 is_same = np.allclose(outputs[name], expected, 1e-3, 1e-3)
                 require(is_same, f"The export in '{folder}' differs from the policy in {name}.")
         now, state = environment.step(action), step.state

@@ -51,6 +51,9 @@ class Loop:
         """Scalars to log, about the time since the last call."""
         return {}
 
+    def restart_episodes(self) -> None:
+        """Called after evaluation has played in the loop's own environment."""
+
     def get_state(self) -> dict[str, Any]:
         raise NotImplementedError
 
@@ -60,10 +63,19 @@ class Loop:
 
 
 class SteppedLoop(Loop):
-    """Serves any environment and schedule. `is_observed` says that a user's code sees the rows."""
+    """Serves any environment and schedule.
+
+    `is_observed` says that a user's code sees the rows, and `is_pretrained` that the agent has
+    started from another run.
+    """
 
     def __init__(
-        self, environment: Any, schedule: UpdateSchedule, seed: int, is_observed: bool
+        self,
+        environment: Any,
+        schedule: UpdateSchedule,
+        seed: int,
+        is_observed: bool,
+        is_pretrained: bool,
     ) -> None:
         super().__init__(schedule)
         self._policy = schedule.agent.collect_policy
@@ -77,13 +89,15 @@ class SteppedLoop(Loop):
             constants={LOG_PROBABILITY: UNRECORDED} if is_spared else None,
         )
         self._warmup: Actor | None = None
+        self._is_pretrained = is_pretrained
 
     def iterate(self, summarize: bool) -> tuple[np.ndarray, Outcome | None]:
         schedule, collector, actor = self.schedule, self._collector, self._actor
         if not (schedule.has_started or schedule.memory.is_on_policy):
             if self._warmup is None:
-                policy = WarmupPolicy(self._policy, 0)
-                self._warmup = make_actor(policy, collector.width, self._random, quiet=True)
+                self._warmup = warmup_actor(
+                    schedule, actor, collector.width, self._random, self._is_pretrained
+                )
             actor = self._warmup
         count = schedule.rows_until_due(collector.width)
         rows = collector.collect(actor, count, schedule.unit == "episodes")
@@ -92,6 +106,10 @@ class SteppedLoop(Loop):
 
     def most_steps(self) -> int:
         return self.schedule.rows_until_due(self._collector.width) * self._collector.width
+
+    def restart_episodes(self) -> None:
+        self._collector.reset()
+        self.schedule.break_off()
 
     def get_state(self) -> dict[str, Any]:
         return {
@@ -143,6 +161,9 @@ class FusedLoop(Loop):
     def most_steps(self) -> int:
         return self.schedule.batch_size * self._environment.batch_size
 
+    def restart_episodes(self) -> None:
+        self._environment.reset()
+
     def get_state(self) -> dict[str, Any]:
         return {"variables": [variable.numpy() for variable in self._variables]}
 
@@ -186,6 +207,17 @@ class FusedLoop(Loop):
         return tf.ensure_shape(rows.stack(), shape)
 
 
+def warmup_actor(
+    schedule: UpdateSchedule, usual: Actor, width: int, random: Any, is_pretrained: bool
+) -> Actor:
+    """What acts until the schedule's start. `usual` is the collect policy's."""
+    choice = schedule.warmup or ("collect" if is_pretrained else "random")
+    if choice == "collect":
+        return usual
+    policy = WarmupPolicy(schedule.agent.collect_policy, 0, None if choice == "random" else choice)
+    return make_actor(policy, width, random, quiet=True)
+
+
 def _updates_know_the_chances(schedule: UpdateSchedule) -> bool:
     """Whether each update begins with the very policy that drew its whole batch."""
     agent = schedule.agent
@@ -198,7 +230,9 @@ def _updates_know_the_chances(schedule: UpdateSchedule) -> bool:
     )
 
 
-def make_loop(environment: Any, schedule: UpdateSchedule, seed: int, is_observed: bool) -> Loop:
+def make_loop(
+    environment: Any, schedule: UpdateSchedule, seed: int, is_observed: bool, is_pretrained: bool
+) -> Loop:
     inner = getattr(environment, "inner", None)
     if isinstance(inner, CompiledEnvironment):
         is_plain = type(schedule.memory) is RecentMemory and schedule.is_one_update_per_rollout
@@ -208,4 +242,4 @@ def make_loop(environment: Any, schedule: UpdateSchedule, seed: int, is_observed
             "The environment is stepped from Python: one XLA program needs jit_compile, a "
             "RecentMemory, and one update for each batch of rows."
         )
-    return SteppedLoop(environment, schedule, seed, is_observed)
+    return SteppedLoop(environment, schedule, seed, is_observed, is_pretrained)

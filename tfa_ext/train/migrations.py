@@ -53,6 +53,7 @@ def upgraded(state: dict[str, Any], agent: ModularAgent) -> dict[str, Any]:
     if state["format_version"] > 1:
         return state
     state["variables"] = renamed(state["variables"], agent)
+    state["stop_reason"] = "steps" if state["has_ended"] else None
     state |= {"callbacks": {}, "logged": state["rows"][-1]["env_steps"] if state["rows"] else 0}
     if agent.needs.reads_log_probability and not agent.needs.accepts_stale_data:
         memory, progress = state["schedule"]["memory"], state["progress"]

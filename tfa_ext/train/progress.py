@@ -14,6 +14,7 @@ from tf_agents.metrics import py_metric
 from tfa_ext._names import LAST
 from tfa_ext.replay.rows import RowFormat
 from tfa_ext.train.collection import EpisodeTally
+from tfa_ext.train.infos import InfoMeans, take_endings
 from tfa_ext.train.updates import Outcome
 
 _RECENT_EPISODES = 20
@@ -26,11 +27,17 @@ class Progress:
 
     def __init__(
         self,
-        width: int,
+        environment: Any,
         row_format: RowFormat,
         observers: Sequence[Callable[..., Any]],
         metrics: Sequence[Any],
+        info_keys: Sequence[str],
     ) -> None:
+        self._environment, width, self._infos = (
+            environment,
+            environment.batch_size,
+            InfoMeans(info_keys),
+        )
         self._format, self._metrics = row_format, metrics
         self.observers = [
             _with_tensors(observer) if isinstance(observer, tf.Module) else observer
@@ -43,6 +50,7 @@ class Progress:
         self._earlier_seconds = 0.0
 
     def start(self, done: int, total: int, show: bool) -> None:
+        take_endings(self._environment)
         self._began = self._logged_at = self._shown_at = time.perf_counter()
         self._logged_steps, self._pause = done, _SECONDS_BETWEEN_BARS[not sys.stderr.isatty()]
         self._bar = tqdm.tqdm(
@@ -57,7 +65,7 @@ class Progress:
 
     @property
     def wall_seconds(self) -> float:
-        return self._earlier_seconds + time.perf_counter() - self._began
+        return self.seconds_at(time.perf_counter())
 
     def add(self, rows: np.ndarray | None, outcome: Outcome | None) -> None:
         if outcome:
@@ -77,6 +85,9 @@ class Progress:
         """Counts an episode that was played elsewhere."""
         self._tally.finished.append((0, total, length))
 
+    def seconds_at(self, now: float) -> float:
+        return self._earlier_seconds + now - self._began
+
     def show(self, steps: int, now: float, force: bool = False) -> None:
         if force or now - self._shown_at >= self._pause:
             self._shown_at = now
@@ -89,6 +100,7 @@ class Progress:
     def row(self, seen: Mapping[str, int], steps: int) -> dict[str, Any]:
         """The metrics since the last row, which starts a new interval. `steps` are the loop's."""
         self._catch_up()
+        self._read_infos()
         now, finished = time.perf_counter(), self._tally.finished
         row = {
             "env_steps": seen["timesteps"],
@@ -98,6 +110,7 @@ class Progress:
             "steps_per_second": (steps - self._logged_steps) / (now - self._logged_at),
             "skipped_updates": self._skipped,
             **self._figures,
+            **self._infos.take(),
             **{f"metrics/{metric.name}": _result(metric) for metric in self._metrics},
         }
         if finished:
@@ -111,9 +124,12 @@ class Progress:
     def close(self, steps: int) -> None:
         self.show(steps, time.perf_counter(), force=True)
         self._bar.close()
+        self._infos.warn_of_missing()
 
     def get_state(self) -> dict[str, Any]:
+        self._read_infos()
         return {
+            "infos": self._infos.get_state(),
             "tally": dict(vars(self._tally)),
             "untallied": [rows.view(self._format.raw) for rows in self._untallied],
             "skipped": self._skipped,
@@ -126,9 +142,16 @@ class Progress:
         self._skipped, self._figures = state["skipped"], state["figures"]
         self._earlier_seconds = state["wall_seconds"]
         self._untallied = [rows.view(self._format.dtype) for rows in state["untallied"]]
+        self._infos.set_state(state.get("infos", {}))
         if not episodes_go_on:
-            self._catch_up()
-            self._tally.restart()
+            self.drop_running_episodes()
+
+    def drop_running_episodes(self) -> None:
+        self._catch_up()
+        self._tally.restart()
+
+    def _read_infos(self) -> None:
+        self._infos.add(info for _, info in take_endings(self._environment))
 
     def _catch_up(self) -> None:
         if self._untallied:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from tf_agents.policies.py_policy import PyPolicy
+from tf_agents.policies.tf_policy import TFPolicy
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfa_ext import _limits, _seeds, schedules
@@ -56,12 +58,15 @@ class UpdateSchedule:
       batch_size: the size of a batch.
       frequency: a count, a float in (0, 1] for that share of `batch_size`, or "never".
         By default `batch_size`.
-      start: until then, a `Trainer` fills a replay with random allowed actions.
+      start: until then, a `Trainer` fills a replay by `warmup`.
       repeats: how many updates to make each time, each on its own batch, in one compiled call.
       store: keeps the memory in a Reverb table instead of this process.
       seed: for sampling. By default it follows from the agent's.
       transforms: change each window after it is drawn from a replay.
       environment: for transforms that ask it something. A `Trainer` gives its own.
+      warmup: "random" for random allowed actions; "collect" for the agent's collect policy; or a
+        `TFPolicy` or `PyPolicy` without state, or a function of (time_step_spec, action_spec) that
+        makes one. By default "random", or "collect" for an agent that starts from another run.
     """
 
     def __init__(
@@ -77,6 +82,7 @@ class UpdateSchedule:
         seed: int | None = None,
         transforms: Sequence[Transform] = (),
         environment: Any = None,
+        warmup: Any = None,
     ) -> None:
         memory = memory or (UniformMemory() if agent.needs.window else RecentMemory())
         memory = moved_to(store, memory) if store else memory
@@ -99,11 +105,13 @@ class UpdateSchedule:
             "Transforms look up each window's episode: use an off-policy agent with a "
             "UniformMemory or PrioritizedMemory in this process, not in Reverb.",
         )
-        self._transforms = transforms
+        self._transforms, self.warmup = transforms, _warmup(warmup, agent, memory)
         for transform in transforms:
             transform.build(self._stored, window, environment)
         self._updates = CompiledUpdates(agent, self._stored, memory.wants_errors)
-        self._annotate = tf.function(agent.preprocess_sequence, reduce_retracing=True)
+        self._annotate = tf.function(
+            agent.preprocess_sequence, autograph=False, reduce_retracing=True
+        )
         self._last_update, self._was_offline = 0, False
         self.upcoming: np.ndarray | None = None
         self._newest: np.ndarray | None = None  # The row that a driver gave last.
@@ -326,6 +334,16 @@ class UpdateSchedule:
         if outcome:
             figures = tf.nest.map_structure(tf.constant, outcome.figures)
             summaries.write(figures, self.agent.train_step_counter)
+
+
+def _warmup(given: Any, agent: ModularAgent, memory: Memory) -> Any:
+    require(given is None or not memory.is_on_policy, "An on-policy agent has no warm-up.")
+    given = given(agent.time_step_spec, agent.action_spec) if callable(given) else given
+    require(
+        isinstance(given, TFPolicy | PyPolicy) or given in (None, "random", "collect"),
+        f"UpdateSchedule.warmup must be 'random', 'collect' or a policy, not {given!r}.",
+    )
+    return given
 
 
 def _check_frequency(frequency: Any) -> None:

@@ -13,7 +13,7 @@ from tfa_ext._errors import require
 from tfa_ext.agents import ModularAgent
 from tfa_ext.train.evaluation import Evaluator, Scores
 from tfa_ext.train.front import Front
-from tfa_ext.train.sources import EnvironmentSource
+from tfa_ext.train.sources import EnvironmentSource, SharedSource
 
 
 class Scoring:
@@ -22,7 +22,7 @@ class Scoring:
     def __init__(
         self,
         agent: ModularAgent,
-        source: EnvironmentSource,
+        source: EnvironmentSource | SharedSource,
         evaluator: Evaluator,
         front: Front | None,
         seed: int,
@@ -40,7 +40,7 @@ class Scoring:
             pass
 
     def play(self, purpose: str, episodes: int) -> Scores:
-        with _own_global_randomness(), self._environment(purpose) as environment:
+        with own_global_randomness(), self._environment(purpose) as environment:
             return self._evaluator(environment, episodes)
 
     def sweep(self, folder: Path) -> dict[str, Any]:
@@ -63,7 +63,7 @@ class Scoring:
 
 
 @contextlib.contextmanager
-def _own_global_randomness() -> Iterator[None]:
+def own_global_randomness() -> Iterator[None]:
     """Evaluation must not change training, even if a task draws from the global generators."""
     python, numpy = random.getstate(), np.random.get_state()
     try:

@@ -14,18 +14,19 @@ from tfa_ext import _editions, _seeds
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext.agents import ModularAgent
-from tfa_ext.config import bindings
-from tfa_ext.train import export_folder, forecast, migrations, signals
+from tfa_ext.config import bindings, results
+from tfa_ext.train import export_folder, forecast, migrations, signals, stopping, transfer
+from tfa_ext.train.best import KeepBest
 from tfa_ext.train.callbacks import Callback, Callbacks
 from tfa_ext.train.evaluation import Evaluator
-from tfa_ext.train.folder import RunFolder
+from tfa_ext.train.folder import RunFolder, Which
 from tfa_ext.train.front import Front
 from tfa_ext.train.logs import Logs
 from tfa_ext.train.loops import Loop, make_loop
 from tfa_ext.train.progress import Progress
 from tfa_ext.train.schedule import UpdateSchedule
 from tfa_ext.train.scoring import Scoring
-from tfa_ext.train.sources import EnvironmentSource, make_part
+from tfa_ext.train.sources import EnvironmentSource, SharedSource, make_part
 
 _LARGEST_SAVING_SHARE = 0.05
 
@@ -43,9 +44,11 @@ class Trainer:
       agent: a preset or other function of (time_step_spec, action_spec), or a `ModularAgent`.
       schedule: a function of the agent, or an `UpdateSchedule`.
       steps: transitions over all environments. The last rollout is played to its end.
-      eval_environment: like `environment`, and by default made afresh from it. If that is an
-        instance, evaluation happens only at the end.
+      eval_environment: like `environment`, and by default made afresh from it. "same" plays in
+        the training environment, whose running episodes then end as if at a time limit. That is the
+        default for an instance, which is evaluated only at the end unless `eval_interval` is given.
       eval_interval, log_interval: in steps; by default a fifth and a hundredth of the run.
+        A run that may stop by its evaluations has twenty by default.
         With an `eval_interval` of 0, evaluation happens only at the end.
       eval_episodes: rounded up so that every environment of a batch plays equally many.
       eval_step_cap: the most steps that an evaluation episode may take.
@@ -57,6 +60,11 @@ class Trainer:
       loop: a function of (environment, schedule) that gives a `Loop`. By default the environment
         is stepped with the agent's collect policy.
       evaluator: a function of (policy, step_cap) that gives an `Evaluator`.
+      target_return, patience, max_seconds: stop once an evaluation scores this much, once this many
+        in a row have not beaten the best, or after this long over all of the run's starts.
+      init_from, init_checkpoint: a run whose weights and normalisation a new run starts from.
+      init_what_fits: take the layers of that run which fit, instead of refusing it if any does not.
+      info_keys: log the mean of these entries of `info` at episodes' ends. `is_success` always is.
     """
 
     has_actors = False
@@ -83,6 +91,13 @@ class Trainer:
         progress: bool = True,
         loop: Callable[..., Loop] | None = None,
         evaluator: Callable[..., Evaluator] | None = None,
+        target_return: float | None = None,
+        patience: int | None = None,
+        max_seconds: float | None = None,
+        init_from: str | os.PathLike | None = None,
+        init_checkpoint: Which = "last",
+        init_what_fits: bool = False,
+        info_keys: Sequence[str] = (),
     ) -> None:
         positive = {"steps": steps, "eval_episodes": eval_episodes, "eval_step_cap": eval_step_cap}
         for name, count in {**positive, "log_interval": log_interval}.items():
@@ -92,27 +107,39 @@ class Trainer:
         tf.keras.utils.set_random_seed(_seeds.derive(seed, "globals"))
         self._steps, self._seed, self._given_loop = steps, seed, loop
         self._checkpoint_seconds, self._shows_progress = checkpoint_seconds, progress
-        self._folder, self._callbacks = RunFolder(root_dir), Callbacks(callbacks)
-        self.root_dir = self._folder.path
-        self._source = eval_source = EnvironmentSource(environment, self._folder.edition)
-        self._log_interval = log_interval or max(steps // 100, 1)
-        self._eval_interval = -(-steps // 5) if eval_interval is None else eval_interval
-        if eval_environment is not None and eval_environment is not environment:
-            eval_source = EnvironmentSource(eval_environment, self._folder.edition)
-        elif not self._source.is_factory:
-            require(not eval_interval, "eval_interval needs an eval_environment, or a factory.")
-            self._eval_interval = 0
-        self._build(agent, schedule)
-        self._evaluator = make_part(
-            evaluator or Evaluator, Evaluator, "evaluator", self.agent.policy, eval_step_cap
+        self._folder, self._stopping = (
+            RunFolder(root_dir),
+            stopping.Stopping(target_return, patience, max_seconds),
         )
-        self._scoring = Scoring(self.agent, eval_source, self._evaluator, front, seed)
-        if eval_source is not self._source:
+        self.root_dir, self.is_pretrained = self._folder.path, init_from is not None
+        require(
+            self.is_pretrained or (init_checkpoint == "last" and not init_what_fits),
+            "init_checkpoint and init_what_fits need init_from.",
+        )
+        self._origin = None if init_from is None else (init_from, init_checkpoint, init_what_fits)
+        self._source = EnvironmentSource(environment, self._folder.edition)
+        is_own = eval_environment is None or eval_environment is environment
+        self._is_shared = eval_environment == "same" or (is_own and not self._source.is_factory)
+        self._log_interval = log_interval or max(steps // 100, 1)
+        self._eval_interval = self._interval(eval_interval, is_own and self._is_shared)
+        self._build(agent, schedule)
+        self._eval_source = self._evaluation_source(None if is_own else eval_environment)
+        arguments = self.agent.policy, eval_step_cap
+        self._evaluator = make_part(
+            evaluator or Evaluator, Evaluator, "evaluator", *arguments, info_keys=info_keys
+        )
+        self._scoring = Scoring(self.agent, self._eval_source, self._evaluator, front, seed)
+        if not (is_own or self._is_shared):
             self._scoring.try_out()
+        self._best = KeepBest(self._folder, self._scoring, eval_episodes)
+        self._callbacks = Callbacks([self._best, self._stopping, *callbacks])
         width, self._eval_episodes = self.environment.batch_size, eval_episodes
-        self._progress = Progress(width, self.schedule.collected, observers, metrics)
-        self._has_ended, self._logged, self._scores = False, 0, dict[str, Any]()
-        bindings.warn_of_unused()
+        self._progress = Progress(
+            self.environment, self.schedule.collected, observers, metrics, info_keys
+        )
+        self._stop_reason: str | None = None
+        self._logged, self._scores = 0, dict[str, Any]()
+        bindings.warn_of_unused(["load_environment.batch_size"] * self._source.is_batched_here)
         settings = {**bindings.settings(), "seed": str(seed), "environments": str(width)}
         settings |= {"--actors": "given"} if self.has_actors else {}
         self._folder.describe(bindings.text(), settings)
@@ -122,16 +149,20 @@ class Trainer:
 
         On Ctrl-C or SIGTERM it saves, and then lets the signal take its usual course.
         """
+        if self._origin and not self._folder.checkpoints.paths():
+            transfer.initialize(self.agent, *self._origin)
         with self._folder.locked(), contextlib.ExitStack() as stack:
-            if self._source.is_factory:
-                stack.callback(self.environment.close)
-            state, result = self._folder.load(), self._folder.read_result()
+            stack.callback(self._close_environment)
+            state, result = self._folder.load(), results.read_result(self.root_dir)
+            self._best.open(is_new_run=state is None)
             state = state and migrations.upgraded(state, self.agent)
             self._logs = Logs(self.root_dir, state["rows"] if state else ())
             stack.callback(self._logs.close)
             if state:
                 self._folder.assign(self.agent, state["variables"])
-                if state["has_ended"] and state["steps"] >= self._steps and result:
+                self._callbacks.set_state(state["callbacks"])
+                self._stop_reason = self._reason_that_stands(state)
+                if self._stop_reason and result:
                     self._repair()
                     return result
             export_folder.require_replaceable(self._folder.policy, is_a_runs=True)
@@ -150,13 +181,44 @@ class Trainer:
             written = self._folder.write_result(self._result())
         return written
 
-    def restore(self) -> None:
-        """Gives the agent the weights of the newest checkpoint, and changes no file."""
-        self._folder.restore(self.agent)
+    def restore(self, checkpoint: Which = "last") -> None:
+        """Gives the agent the newest weights, or the "best" ones, and changes no file."""
+        self._folder.restore(self.agent, checkpoint)
 
     def evaluate(self, episodes: int, seed: int = 0) -> np.ndarray:
         """The greedy policy's return in each of at least `episodes` episodes."""
         return self._scoring.play(f"evaluation {seed}", episodes).returns
+
+    def score(self, returns: np.ndarray) -> float:
+        """The mean of an evaluation's returns, or for vector rewards their scalarizer's score."""
+        scalarizer = self.agent.scalarizer
+        return scalarizer.score(returns) if scalarizer else float(returns.mean())
+
+    def _interval(self, given: int | None, is_only_instance: bool) -> int:
+        if self._stopping.needs_evaluations:
+            require(given != 0, "target_return and patience need an eval_interval above 0.")
+            return given or -(-self._steps // 20)
+        return (0 if is_only_instance else -(-self._steps // 5)) if given is None else given
+
+    def _evaluation_source(self, given: Any) -> EnvironmentSource | SharedSource:
+        if self._is_shared:
+            return SharedSource(self.environment, self._source)
+        return self._source if given is None else EnvironmentSource(given, self._folder.edition)
+
+    def _close_environment(self) -> None:
+        """Unless it is the user's own instance."""
+        if self._source.is_factory:
+            self.environment.close()
+            if isinstance(self._eval_source, SharedSource):
+                self._eval_source.environment = None
+
+    def _reason_that_stands(self, state: dict[str, Any]) -> str | None:
+        """Why a stored run had ended, unless more steps or a looser limit let it go on."""
+        reason, is_extended = state["stop_reason"], self._steps > state["steps"]
+        has_steps_left = self._steps > state["logged"]
+        if reason in stopping.REASONS:
+            return self._stopping.reason() or (None if has_steps_left else "steps")
+        return None if is_extended and has_steps_left else reason
 
     def _build(self, agent: Any, schedule: Any) -> None:
         self.environment = self._source.make(self._seed_for("training"))
@@ -174,6 +236,7 @@ class Trainer:
 
     def _make_loop(self) -> Loop:
         offered = {"seed": self._seed_for("acting"), "is_observed": bool(self._progress.observers)}
+        offered["is_pretrained"] = self.is_pretrained
         factory = self._given_loop or make_loop
         return make_part(factory, Loop, "loop", self.environment, self.schedule, **offered)
 
@@ -182,25 +245,27 @@ class Trainer:
         self._logs.repair()
         if export_folder.clear_if_damaged(self._folder.policy):
             self._folder.export(self.agent)
+        self._best.repair(self.agent)
         self._scoring.repair(self.root_dir)
 
     def _train(self, caught: list[int]) -> None:
         loop, schedule, progress = self._loop, self.schedule, self._progress
         save_at, width = 0.0, self.environment.batch_size
-        has_warned = self._has_ended or forecast.warn_if_no_update(schedule, self._steps, width)
-        if not self._has_ended:
+        has_warned = self._stop_reason or forecast.warn_if_no_update(schedule, self._steps, width)
+        if not self._stop_reason:
             forecast.warn_of_spent_rates(self.agent, self._steps - loop.steps)
         progress.start(loop.steps, self._steps, self._shows_progress)
         try:
             log_at = self._next_row_at()
-            while not (self._has_ended or caught):
+            while not (self._stop_reason or caught):
                 rows, outcome = loop.iterate(loop.steps + loop.most_steps() >= log_at)
                 progress.add(rows, outcome)
                 steps, is_complete = loop.steps, outcome or not schedule.is_updating
-                if steps >= (log_at if is_complete else self._steps):
+                now = time.perf_counter()
+                is_late = progress.seconds_at(now) >= self._stopping.max_seconds
+                if is_late or steps >= (log_at if is_complete else self._steps):
                     self._log()
                     log_at = self._next_row_at()
-                now = time.perf_counter()
                 progress.show(steps, now)
                 if now >= save_at:
                     save_at = self._save()
@@ -224,8 +289,8 @@ class Trainer:
         if is_last or (interval and steps // interval > self._logged // interval):
             row |= self._evaluate()
         reason = self._callbacks.on_row(self, self._by_objective(row))
-        self._has_ended = is_last or reason is not None
-        if self._has_ended and "eval_return_mean" not in row:
+        self._stop_reason = "steps" if is_last else reason
+        if self._stop_reason and "eval_return_mean" not in row:
             row |= self._evaluate()
         self._logs.add(self._by_objective(row))
         self._logged = steps
@@ -245,6 +310,9 @@ class Trainer:
         self._scores = {name: np.asarray(figure).tolist() for name, figure in metrics.items()}
         self._scores |= {"eval_episodes": len(returns), "eval_episodes_capped": capped}
         self._callbacks.on_evaluation(self, returns)
+        if self._is_shared:
+            self._loop.restart_episodes()
+            self._progress.drop_running_episodes()
         return metrics
 
     def _result(self) -> dict[str, Any]:
@@ -253,6 +321,7 @@ class Trainer:
             "env_steps": counts["timesteps"],
             "updates": counts["updates"],
             "wall_seconds": round(self._progress.wall_seconds, 3),
+            "stop_reason": self._stop_reason,
             **self._scores,
             **self._scoring.sweep(self.root_dir),
             **self._callbacks.on_end(self),
@@ -273,7 +342,7 @@ class Trainer:
             "logged": self._logged,
             "scores": self._scores,
             "steps": self._steps,
-            "has_ended": self._has_ended,
+            "stop_reason": self._stop_reason,
         }
         self._folder.save(self._loop.steps, state, self.agent)
         now = time.perf_counter()
@@ -282,12 +351,9 @@ class Trainer:
     def _restore(self, state: dict[str, Any]) -> None:
         self.schedule.set_state(state["schedule"])
         self._progress.set_state(state["progress"], self._loop.set_state(state["loop"]))
-        self._callbacks.set_state(state["callbacks"])
         random.setstate(state["globals"][0])
         np.random.set_state(state["globals"][1])
         self._scores, self._logged = state["scores"], state["logged"]
-        is_reached = self._steps <= max(state["steps"], self._loop.steps)
-        self._has_ended = state["has_ended"] and is_reached
 
     def _seed_for(self, purpose: str) -> int:
         return _seeds.derive(self._seed, purpose)

@@ -1,0 +1,84 @@
+"""A table of runs: the settings in which they differ, beside their scores."""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfa_ext._paths import write_atomically
+from tfa_ext.config import results
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"-?\d+\.?\d*(e[-+]?\d+)?")
+
+
+def table(folders: Sequence[str | Path]) -> list[dict[str, Any]]:
+    """A row for each group of seeds, the best first. `interval` is half the 95% one of the mean."""
+    groups = results.grouped_by_settings(results.find_runs(folders))
+    settings = [results.read_settings(runs[0]) for runs in groups]
+    keys = sorted({key for each in settings for key in each})
+    keys = [key for key in keys if len({each.get(key) for each in settings}) > 1]
+    rows = [
+        {"run": _name(runs), **{key: each.get(key, "") for key in keys}, **_scores(runs)}
+        for runs, each in zip(groups, settings)
+    ]
+    columns = dict.fromkeys(key for row in rows for key in row)
+    first = next((key for key in columns if key.startswith("return")), "")
+    rows.sort(key=lambda row: -row.get(first, -np.inf))
+    return [{key: row.get(key, "") for key in columns} for row in rows]
+
+
+def as_text(rows: list[dict[str, Any]]) -> str:
+    cells = [list(map(_shown, rows[0])), *([_shown(x) for x in row.values()] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
+
+
+def write_csv(rows: list[dict[str, Any]], path: str) -> None:
+    """Text that a spreadsheet would take for a formula gets an apostrophe, which keeps it text."""
+
+    def cell(value: Any, may_be_number: bool) -> Any:
+        is_number = not isinstance(value, str) or (may_be_number and _NUMBER.fullmatch(value))
+        return f"'{value}" if not is_number and _FORMULA.match(value) else value
+
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(cell(key, False) for key in rows[0])
+    writer.writerows([cell(x, key != "run") for key, x in row.items()] for row in rows)
+    write_atomically(Path(path), lambda file: file.write(text.getvalue().encode()))
+
+
+def _name(runs: list[Path]) -> str:
+    names = list(map(str, runs))
+    shared = os.path.commonprefix(names)  # noqa: RUF071 - by character, so as to give "seed_*".
+    return shared if len(names) == 1 else f"{shared}*"
+
+
+def _scores(runs: list[Path]) -> dict[str, Any]:
+    """Of the final policies. An unfinished run is counted, and left out of the scores."""
+    finished = [x for x in map(results.read_result, runs) if x]
+    row: dict[str, Any] = {"seeds": len(finished)}
+    row |= {"unfinished": len(runs) - len(finished)} if len(finished) < len(runs) else {}
+    if not finished:
+        return row
+    row["env_steps"] = round(np.mean([result["env_steps"] for result in finished]))
+    returns = np.array([np.ravel(result["eval_return_mean"]) for result in finished], float)
+    suffixes = [f"/{name}" for name in finished[0].get("objectives", ())] or [""]
+    for suffix, column in zip(suffixes, returns.T):
+        row[f"return{suffix}"] = float(column.mean())
+        row[f"interval{suffix}"] = float(results.half_interval(column)) if finished[1:] else ""
+    for key in ("best_eval_return_mean", "eval_success_rate"):
+        if all(isinstance(result.get(key), float) for result in finished):
+            row[key] = float(np.mean([result[key] for result in finished]))
+    return row
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return str(value) if str(value).isprintable() else ascii(value)

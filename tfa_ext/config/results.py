@@ -1,0 +1,79 @@
+"""Reads what run folders hold as text. Nothing here needs TensorFlow, or runs a config."""
+
+import csv
+import json
+import math
+import tokenize
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfa_ext._errors import InputError, require
+from tfa_ext.config import bindings
+
+_NOT_SETTINGS = ("Trainer.seed", "Trainer.root_dir", "Trainer.progress")
+
+
+def find_runs(folders: Sequence[str | Path]) -> list[Path]:
+    found = []
+    for folder in folders:
+        logs = sorted(Path(folder).rglob("metrics.csv"))
+        require(logs, f"There is no metrics.csv in or under '{folder}'.")
+        found += [log.parent for log in logs]
+    return list({run.resolve(): run for run in found}.values())
+
+
+def read_result(run: Path) -> dict[str, Any] | None:
+    """None if it is missing or damaged."""
+    try:
+        result = json.loads((run / "result.json").read_bytes(), parse_constant=int)
+    except (FileNotFoundError, ValueError):
+        return None
+    return result if isinstance(result, dict) and "eval_return_mean" in result else None
+
+
+def read_metrics(run: Path) -> dict[str, np.ndarray]:
+    """Each column, with NaN for an empty cell. Empty if there is no file."""
+    path = run / "metrics.csv"
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            rows = [row for row in csv.DictReader(file) if any(row.values())]
+        columns = {x: np.array([float(row[x] or "nan") for row in rows]) for x in (rows or [{}])[0]}
+        require(not rows or "env_steps" in columns, "")
+    except FileNotFoundError:
+        return {}
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"'{path}' is not UTF-8 with commas between plain numbers.") from None
+    return columns
+
+
+def read_settings(run: Path) -> dict[str, str]:
+    """Each binding of `config.gin` but the seed, as text. Empty for a run set up in Python."""
+    path = run / "config.gin"
+    try:
+        table = bindings.table(path.read_text("utf-8-sig")) if path.exists() else {}
+    except (SyntaxError, TypeError, ValueError, tokenize.TokenError):
+        raise InputError(f"'{path}' is damaged: the run's own command writes it again.") from None
+    return {key: value for key, value in table.items() if key not in _NOT_SETTINGS}
+
+
+def grouped_by_settings(runs: Sequence[Path]) -> list[list[Path]]:
+    """Runs that differ only in their seed go together. One set up in Python stands alone."""
+    groups: dict[Any, list[Path]] = {}
+    for run in runs:
+        settings = read_settings(run)
+        key = tuple(sorted(settings.items())) if "Trainer.agent" in settings else run
+        groups.setdefault(key, []).append(run)
+    return list(groups.values())
+
+
+def half_interval(values: np.ndarray) -> np.ndarray:
+    """Half the width of Student's 95% interval for the mean of at least two values, [N, ...]."""
+    # With t = sqrt(n - 1) tan(angle), the density of the angle is cos(angle) ** (n - 2).
+    count = len(values)
+    edges = np.linspace(0, min(math.pi / 2, 10 / math.sqrt(count)), 100_001)
+    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (count - 2))
+    quantile = math.sqrt(count - 1) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
+    return quantile * values.std(0, ddof=1) / math.sqrt(count)

@@ -1,0 +1,96 @@
+"""Keeps the policy of the best evaluation so far."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tfa_ext.agents import ModularAgent
+from tfa_ext.train import export_folder, weights
+from tfa_ext.train.callbacks import Callback
+from tfa_ext.train.folder import RunFolder
+from tfa_ext.train.scoring import Scoring
+from tfa_ext.train.weights import Weights
+
+_log = logging.getLogger("tfa_ext")
+BEST = "best"
+
+
+class KeepBest(Callback):
+    """Writes `weights/best.npz` and the export `best/`. Of equal scores, the later one is kept.
+
+    The file holds the score too, and not the checkpoint. So a peak that came after the last
+    checkpoint survives a kill.
+    """
+
+    def __init__(self, folder: RunFolder, scoring: Scoring, episodes: int) -> None:
+        self._folder, self._scoring, self._episodes = folder, scoring, episodes
+        self._best: Weights | None = None
+        self._is_exported = self._may_export = True
+
+    def open(self, is_new_run: bool) -> None:
+        """Reads what the folder holds."""
+        path, self._best = self._folder.best_weights, None
+        try:
+            self._best = None if is_new_run or not path.exists() else Weights.read(path)
+        except weights.DAMAGE:
+            _log.warning("'%s' is damaged, so the best policy before now is lost.", path)
+        # A folder of that name that this did not make is the user's own.
+        export = self._folder.path / BEST
+        self._may_export = path.exists() or not export.exists()
+        if self._best:
+            self._may_export = self._best.about["may_export"] or not export.exists()
+        self._is_exported = False
+
+    def on_start(self, run: Any) -> None:
+        if self._may_export:
+            export_folder.require_replaceable(self._folder.path / BEST, is_a_runs=True)
+        else:
+            _log.warning("'%s' is not this run's, so it stays as it is.", self._folder.path / BEST)
+
+    def on_evaluation(self, run: Any, returns: np.ndarray) -> None:
+        score = run.score(returns)
+        if self._best is None or score >= self._best.about["score"]:
+            steps, edition = run.schedule.clock.counts["timesteps"], self._folder.edition
+            about = {"score": score, "env_steps": steps, "may_export": self._may_export}
+            self._best = Weights.of(run.agent, edition=edition, **about)
+            self._best.write(self._folder.best_weights)
+            self._export(run.agent)
+
+    def on_end(self, run: Any) -> dict[str, Any]:
+        """The best of many noisy scores flatters, so the one reported is of fresh episodes."""
+        if self._best is None:
+            return {}
+        with self._given_to(run.agent, self._best):
+            if not self._is_exported:  # A kill may have come between the two files.
+                self._export(run.agent)
+            returns = self._scoring.play("the best policy", self._episodes).returns
+        return {
+            "best_eval_return_mean": returns.mean(0).tolist(),
+            "best_env_steps": self._best.about["env_steps"],
+        }
+
+    def repair(self, agent: ModularAgent) -> None:
+        if (
+            self._best
+            and self._may_export
+            and export_folder.clear_if_damaged(self._folder.path / BEST)
+        ):
+            with self._given_to(agent, self._best):
+                self._export(agent)
+
+    def _export(self, agent: ModularAgent) -> None:
+        if self._may_export:
+            self._folder.export(agent, BEST)
+        self._is_exported = True
+
+    @contextlib.contextmanager
+    def _given_to(self, agent: ModularAgent, other: Weights) -> Iterator[None]:
+        own = Weights.of(agent)
+        self._folder.assign(agent, other.values)
+        try:
+            yield
+        finally:
+            self._folder.assign(agent, own.values)

@@ -1,0 +1,1 @@
+"""`tfa-ext sweep`: many runs from one process, whose settings Optuna chooses."""
