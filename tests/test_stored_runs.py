@@ -12,7 +12,7 @@ from benchmarks.play import play
 from tests.helpers import ROOT, logged_rows
 from tfa_ext.config.reader import Config
 from tfa_ext.train import Trainer
-from tfa_ext.train.export import Interface
+from tfa_ext.train.interface import Interface
 
 STORED = ROOT / "tests/data/runs"
 # A return far above that of random actions: 22 on CartPole, -1200 on Pendulum, 1.4 on the toys.
@@ -25,6 +25,11 @@ LEARNED = {
     "1/frozen_encoder": 100,
     "1/masked_dict": 2.9,
     "1/stacked_frames": 2.9,
+    "2/sac": -500,
+    "2/ppo_lstm": 100,
+    "2/rainbow": 100,
+    "2/dqn_current": 80,  # These two were written on Python 3.13, and all the others on 3.11.
+    "2/masked_dict_current": 2.9,
 }
 
 
@@ -37,7 +42,7 @@ def opened(name, tmp_path, more_steps=200):
 
 def assert_acts_as_the_export(trainer, folder):
     policy, environment = trainer.agent.policy, trainer.environment
-    served = tf.saved_model.load(str(folder / "policy")).signatures["serving_default"]
+    served = tf.saved_model.load(str(folder)).signatures["serving_default"]
     act, interface = tf.function(policy.action, autograph=False), Interface(policy)
     now, state = environment.reset(), policy.get_initial_state(environment.batch_size)
     for _ in range(8):
@@ -51,7 +56,10 @@ def test_a_stored_run_plays_and_goes_on(name, tmp_path, caplog):
     folder, result, trainer = opened(name, tmp_path)
     rows = logged_rows(folder)
     trainer.restore()
-    assert_acts_as_the_export(trainer, folder)
+    assert_acts_as_the_export(trainer, folder / "policy")
+    if result["format_version"] > 1:
+        trainer.restore("best")
+        assert_acts_as_the_export(trainer, folder / "best")
 
     later = Trainer(folder, progress=False).run()
     assert later["updates"] > result["updates"]

@@ -1,0 +1,92 @@
+"""What a run of format 2 holds, and what it does not depend on."""
+
+import inspect
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_array_equal
+from tf_agents.agents import TFAgent
+from tf_agents.environments import PyEnvironment
+from tf_agents.policies import TFPolicy
+
+from tests.helpers import ROOT
+from tests.test_trainer import trainer
+from tfa_ext.train import Evaluator
+
+DUMP = """
+import sys, tfa_ext.configurables, gin, numpy
+from tfa_ext.config.reader import Config
+from tfa_ext.train import Trainer
+for folder in sys.argv[2:]:
+    gin.clear_config()
+    Config([f"{folder}/config.gin"]).apply()
+    trainer = Trainer(folder)
+    trainer.restore()
+    time_step = trainer.environment.reset()
+    action = trainer.agent.policy.action(time_step).action
+    values = {name: x.numpy() for name, x in trainer.agent.named_variables().items()}
+    numpy.savez(f"{sys.argv[1]}/{folder.rpartition('/')[2]}", action=action, **values)
+print(tfa_ext.__file__)
+"""
+
+
+def test_renaming_private_attributes_changes_no_checkpoint(tmp_path):
+    """The new names sort the other way round, as `tf.Module` would order the variables."""
+    package = shutil.copytree(ROOT / "tfa_ext", tmp_path / "renamed/tfa_ext")
+    shutil.copytree(ROOT / "gin_configs", package / "gin_configs")
+    sources = {path: path.read_text("utf-8") for path in package.rglob("*.py")}
+    assigned = set(re.findall(r"self\.(_[a-z]\w*)(?=[^()\n]* = )", "\n".join(sources.values())))
+    inherited = "\n".join(map(inspect.getsource, (TFAgent, TFPolicy, PyEnvironment, tf.Module)))
+    taken = {
+        "_fields",
+        *re.findall(r"\b_\w+", inherited),
+        *(path.stem for path in package.rglob("*")),
+    }
+    names = sorted(assigned - taken, reverse=True)
+    assert {"_location", "_spread"} <= set(names) and len(names) > 200
+    new = {name: f"_x{i:03d}" for i, name in enumerate(names)}
+    for path, text in sources.items():
+        path.write_text(re.sub(r"\b_\w+", lambda x: new.get(x[0], x[0]), text), "utf-8")
+
+    runs = sorted((ROOT / "tests/data/runs/2").iterdir())
+    (tmp_path / "usual").mkdir()
+    for folder, home in ((tmp_path / "usual", ROOT), (package.parent, package.parent)):
+        command = [sys.executable, "-c", DUMP, folder, *runs]
+        done = subprocess.run(command, cwd=home, capture_output=True, text=True, check=False)
+        assert done.stdout.startswith(str(home)), done.stderr
+    for run in runs:
+        usual, renamed = (np.load(tmp_path / x / f"{run.name}.npz") for x in ("usual", "renamed"))
+        assert list(usual) == list(renamed)
+        for name in usual:
+            assert_array_equal(usual[name], renamed[name], name)
+
+
+@pytest.mark.parametrize(
+    "run", sorted((ROOT / "tests/data/runs/2").iterdir()), ids=lambda x: x.name
+)
+def test_nothing_is_pickled_and_weights_load_alone(run):
+    for path in (run / "checkpoints").iterdir():
+        with zipfile.ZipFile(path) as archive:
+            for name in archive.namelist():
+                assert name.endswith((".json", ".npy"))
+                if name.endswith(".npy"):
+                    np.load(archive.open(name), allow_pickle=False)
+    for path in (run / "weights").iterdir():
+        assert any(re.fullmatch(r"networks/policy/.+/kernel", x) for x in np.load(path))
+
+
+def test_an_own_evaluator_gives_the_scores_and_its_metrics(tmp_path):
+    class Halved(Evaluator):
+        def __call__(self, environment, episodes, preference=None):
+            scores = super().__call__(environment, episodes)
+            self.metrics["whole"] = scores.returns.mean()
+            return scores._replace(returns=scores.returns / 2)
+
+    result = trainer(tmp_path, evaluator=Halved, eval_interval=0).run()
+    assert result["whole"] == 2 * result["eval_return_mean"] > 0
