@@ -3,8 +3,6 @@
 import inspect
 import re
 import shutil
-import subprocess
-import sys
 import zipfile
 
 import numpy as np
@@ -15,7 +13,7 @@ from tf_agents.agents import TFAgent
 from tf_agents.environments import PyEnvironment
 from tf_agents.policies import TFPolicy
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, run
 from tests.test_trainer import trainer
 from tfa_ext.train import Evaluator
 
@@ -52,32 +50,32 @@ def test_renaming_private_attributes_changes_no_checkpoint(tmp_path):
     assert {"_location", "_spread"} <= set(names) and len(names) > 200
     new = {name: f"_x{i:03d}" for i, name in enumerate(names)}
     for path, text in sources.items():
-        path.write_text(re.sub(r"\b_\w+", lambda x: new.get(x[0], x[0]), text), "utf-8")
+        path.write_text(re.sub(r"(?<![\w}])_\w+", lambda x: new.get(x[0], x[0]), text), "utf-8")
 
     runs = sorted((ROOT / "tests/data/runs/2").iterdir())
     (tmp_path / "usual").mkdir()
     for folder, home in ((tmp_path / "usual", ROOT), (package.parent, package.parent)):
-        command = [sys.executable, "-c", DUMP, folder, *runs]
-        done = subprocess.run(command, cwd=home, capture_output=True, text=True, check=False)
-        assert done.stdout.startswith(str(home)), done.stderr
-    for run in runs:
-        usual, renamed = (np.load(tmp_path / x / f"{run.name}.npz") for x in ("usual", "renamed"))
+        assert run("-c", DUMP, folder, *runs, cwd=home)[0].startswith(str(home))
+    for stored in runs:
+        usual, renamed = (
+            np.load(tmp_path / x / f"{stored.name}.npz") for x in ("usual", "renamed")
+        )
         assert list(usual) == list(renamed)
         for name in usual:
             assert_array_equal(usual[name], renamed[name], name)
 
 
 @pytest.mark.parametrize(
-    "run", sorted((ROOT / "tests/data/runs/2").iterdir()), ids=lambda x: x.name
+    "folder", sorted((ROOT / "tests/data/runs/2").iterdir()), ids=lambda x: x.name
 )
-def test_nothing_is_pickled_and_weights_load_alone(run):
-    for path in (run / "checkpoints").iterdir():
+def test_nothing_is_pickled_and_weights_load_alone(folder):
+    for path in (folder / "checkpoints").iterdir():
         with zipfile.ZipFile(path) as archive:
             for name in archive.namelist():
                 assert name.endswith((".json", ".npy"))
                 if name.endswith(".npy"):
                     np.load(archive.open(name), allow_pickle=False)
-    for path in (run / "weights").iterdir():
+    for path in (folder / "weights").iterdir():
         assert any(re.fullmatch(r"networks/policy/.+/kernel", x) for x in np.load(path))
 
 
