@@ -35,6 +35,7 @@ def trials(storage, name="sweep"):
     return optuna.load_study(study_name=name, storage=storage).trials
 
 
+@pytest.mark.slow
 def test_a_sweep_prunes_survives_a_kill_and_gives_a_config_that_solves_the_task(tmp_path):
     folder = tmp_path / "sweep"
     command = (*SWEEP, "--env=tests.toys:MaskedBandit-v0", "--steps=8000", "--trials=8")
