@@ -13,8 +13,10 @@ TF_AGENTS = $(if $(filter current,$(STACK)),$(INSTALL) --no-deps tf-agents==0.19
 
 .PHONY: demo test test-slow lint speed scores published exploration actors fronts
 
+# PPO that trains on after it has solved CartPole sometimes drifts off again, so this stops there.
 demo: $(VENV)/installed
-	@$(BIN)/tfa-ext train --gin_file ppo_cartpole.gin --root_dir runs/demo
+	@$(BIN)/tfa-ext train --gin_file ppo_cartpole.gin --root_dir runs/demo \
+	  --gin_bindings 'Trainer.target_return = 500'
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -n $(JOBS)
