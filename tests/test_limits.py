@@ -88,6 +88,7 @@ def test_a_containers_limit_counts_as_the_machines(groups, file, tmp_path, monke
         UpdateSchedule(dqn(), UniformMemory(3e7))
 
 
+@pytest.mark.slow
 def test_a_resumed_run_holds_its_replay_once(tmp_path):
     class Wide(toys.Toy):
         observation_space = spaces.Box(0, 1, (2**14,))

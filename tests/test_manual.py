@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT, run
+from tests.helpers import ROOT, run, slow
 from tfa_ext import _stack
 
 SELF_CONTAINED = [f"docs/{name}.md" for name in ("walkthrough", "extending", "returns", "masks")]
@@ -41,7 +41,7 @@ def snippets(*pages):
                 yield ["-m", "tfa_ext", *arguments]
 
 
-@pytest.mark.parametrize("page", SELF_CONTAINED)
+@pytest.mark.parametrize("page", [slow(SELF_CONTAINED[0]), *SELF_CONTAINED[1:]])
 def test_a_pages_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

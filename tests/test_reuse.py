@@ -151,6 +151,7 @@ def test_probabilities_match_the_export_and_the_frequencies_of_its_samples(tmp_p
     assert (export.sample(**given, seed=4).numpy() != drawn).any()
 
 
+@pytest.mark.slow
 def test_values_are_in_the_tasks_own_units(tmp_path):
     """PPO learns from scaled rewards. Each arm of this bandit pays at most 1."""
     built(tmp_path, "ppo.gin", BANDIT, 40_000).run()

@@ -85,6 +85,7 @@ def test_crashed_trials_are_recorded_in_a_shared_storage(tmp_path):
     assert "works" in (tmp_path / "study/best.gin").read_text()
 
 
+@pytest.mark.slow
 def test_seeds_alone_are_the_runs_that_train_gives(tmp_path):
     flags = ("--env=CartPole-v1", "--steps=2000", "--gin_param=Trainer.eval_interval=0")
     out, _ = run(*SWEEP, *flags, "--seeds=2", "--root_dir", tmp_path / "seeds")
