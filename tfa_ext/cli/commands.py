@@ -43,7 +43,7 @@ def evaluate(flags: argparse.Namespace) -> None:
     returns = trainer.evaluate(max(flags.episodes, 2), flags.seed)
     half = half_interval(returns)
     print(
-        f"Return {_shown(returns.mean(0).tolist())} ± {_shown(half.tolist())} over "
+        f"Return {shown(returns.mean(0).tolist())} ± {shown(half.tolist())} over "
         f"{len(returns)} episodes (95% interval of the mean)."
     )
     if flags.gif:
@@ -126,13 +126,13 @@ def build_trainer(config: Any, root_dir: str, kind: Any = None, **options: Any) 
 
 
 def report(result: dict[str, Any], root_dir: str) -> None:
-    mean, std = (_shown(result[f"eval_return_{name}"]) for name in ("mean", "std"))
+    mean, std = (shown(result[f"eval_return_{name}"]) for name in ("mean", "std"))
     for name, description in result.get("networks", {}).items():
         print(f"Network {name}: {description}")
     if result.get("stop_reason", "steps") != "steps":
         print(f"Stopped by {result['stop_reason']}.")
     if result.get("best_env_steps", result["env_steps"]) != result["env_steps"]:
-        best = _shown(result["best_eval_return_mean"])
+        best = shown(result["best_eval_return_mean"])
         print(f"The best policy, from step {result['best_env_steps']:,}, scores {best}.")
     print(
         f"Return {mean} (deviation {std}) over {result['eval_episodes']} episodes, after "
@@ -172,9 +172,9 @@ def _bindings(given: dict[str, Any]) -> Sequence[str]:
     return [f"{name} = {value!r}" for name, value in given.items() if value is not None]
 
 
-def _shown(figure: Any) -> str:
+def shown(figure: Any) -> str:
     if isinstance(figure, list):
-        return f"[{', '.join(map(_shown, figure))}]"
+        return f"[{', '.join(map(shown, figure))}]"
     if figure is None:
         return "not finite"
     return f"{figure:.0f}" if abs(figure) >= 1000 else f"{figure:.4g}"

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tfa_ext._paths import write_atomically
+from tfa_ext.cli.commands import shown
 from tfa_ext.config import results
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -34,7 +35,10 @@ def table(folders: Sequence[str | Path]) -> list[dict[str, Any]]:
 
 
 def as_text(rows: list[dict[str, Any]]) -> str:
-    cells = [list(map(_shown, rows[0])), *([_shown(x) for x in row.values()] for row in rows)]
+    cells = [
+        list(map(_cell_text, rows[0])),
+        *([_cell_text(x) for x in row.values()] for row in rows),
+    ]
     widths = [max(map(len, column)) for column in zip(*cells)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
 
@@ -78,7 +82,7 @@ def _scores(runs: list[Path]) -> dict[str, Any]:
     return row
 
 
-def _shown(value: Any) -> str:
+def _cell_text(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+        return shown(value)
     return str(value) if str(value).isprintable() else ascii(value)
