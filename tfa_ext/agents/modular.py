@@ -14,6 +14,7 @@ from tf_agents.trajectories.trajectory import Trajectory
 from tfa_ext import _naming, _seeds
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import InputError, require
+from tfa_ext._names import UNRECORDED
 from tfa_ext._tensors import Nest, dimensions, unwrapped
 from tfa_ext.agents import baselines, compilation, faults, replicas, rewards, trade_offs
 from tfa_ext.agents import summaries as summary_groups
@@ -199,9 +200,18 @@ class ModularAgent(tf_agent.TFAgent):
         """Completes `policy_info` for storage, for experience of shape [T] or [B, T]."""
         experience = tf.nest.map_structure(tf.convert_to_tensor, experience)
         if experience.step_type.shape.rank == 2:
-            return self.update.annotated(experience)
+            return self._with_reports(self.update.annotated(experience))
         batched = self._preprocess_sequence(tf.nest.map_structure(lambda x: x[None], experience))
         return tf.nest.map_structure(lambda x: x[0], batched)
+
+    def _with_reports(self, experience: Trajectory) -> Trajectory:
+        """What the collect policy would have reported, and no update reads, is not known."""
+        info, outer = dict(experience.policy_info), dimensions(experience.step_type)
+        for name, spec in dict(self.collect_data_spec.policy_info).items():
+            if name not in info:
+                filler = UNRECORDED if name == "log_probability" else 0.0
+                info[name] = tf.fill([*outer, *spec.shape], filler)
+        return experience._replace(policy_info=info or ())
 
     def _run(self, experience: Trajectory, weights: Any, learn: bool) -> Report:
         require(isinstance(experience, Trajectory), f"Expected a Trajectory: {type(experience)}.")

@@ -20,7 +20,7 @@ from tfa_ext._gym.reading import OLD_GYM
 from tfa_ext._gym.vector import is_vector
 from tfa_ext._names import FIRST, LAST
 from tfa_ext._tensors import Nest
-from tfa_ext.environments import states
+from tfa_ext.environments import regret, states
 from tfa_ext.environments.loader import GymnasiumEnvironment, load
 
 _MARK, _UNKNOWN = b"tfa_ext:", object()
@@ -68,7 +68,8 @@ class _Restarting(wrappers.PyEnvironmentBaseWrapper):
 class CheckedEnvironment(wrappers.PyEnvironmentBaseWrapper):
     """A batch whose values fit their specs, and in which FIRST follows LAST and nothing else.
 
-    A bandit ends an episode at every step, and shows the next context with it.
+    A bandit ends an episode at every step, and shows the next context with it. Where it knows the
+    best expected reward, that less the reward paid is the `regret` of the episode's ending.
     """
 
     def __init__(self, environment: py_environment.PyEnvironment) -> None:
@@ -82,6 +83,12 @@ class CheckedEnvironment(wrappers.PyEnvironmentBaseWrapper):
         ]
         self._endings = Endings()
         self._is_bandit = isinstance(_innermost(environment), _BANDITS)
+        inner = environment.inner if isinstance(environment, SteppedTFEnvironment) else environment
+        is_scalar = getattr(self._spec.reward, "shape", None) == ()
+        # A wrapper may have changed the contexts or the rewards.
+        self._best = (
+            regret.best_reward(inner) if isinstance(inner, _BANDITS) and is_scalar else None
+        )
         self._needs_reset = not environment.batched  # Not every environment restarts by itself.
 
     @property
@@ -142,8 +149,8 @@ class CheckedEnvironment(wrappers.PyEnvironmentBaseWrapper):
             action = tf.nest.map_structure(lambda x: np.squeeze(x, 0), action)
         now = self._read(self._env.step(action))
         if not np.count_nonzero(was_last != (now.step_type == FIRST)):
-            for i in np.flatnonzero(now.step_type == LAST).tolist() * self._endings.is_wanted:
-                self._note_ending(i)
+            if self._endings.is_wanted:
+                self._note_endings(before, now)
             return now
         require(
             have_all_ended,
@@ -153,7 +160,15 @@ class CheckedEnvironment(wrappers.PyEnvironmentBaseWrapper):
         self._needs_reset = True
         return self._reset()
 
-    def _note_ending(self, i: int) -> None:
+    def _note_endings(self, before: TimeStep, now: TimeStep) -> None:
+        regrets = self._best and np.asarray(self._best(before.observation)) - now.reward
+        for i in np.flatnonzero(now.step_type == LAST).tolist():
+            self._note_ending(i, {"regret": regrets[i]} if self._best else {})
+
+    def _note_ending(self, i: int, known: dict[str, float]) -> None:
+        if known:
+            self._endings.add(i, known)
+            return
         is_batch = isinstance(self._env, batched_py_environment.BatchedPyEnvironment)
         task = self._env.envs[i] if is_batch else self._env
         with contextlib.suppress(NotImplementedError, AttributeError):

@@ -7,6 +7,7 @@ from tfa_ext.networks.ensemble import EnsembleQNetwork
 from tfa_ext.networks.heads import Heads
 from tfa_ext.networks.policy import PolicyNetwork
 from tfa_ext.networks.preprocessing import Preprocessing, signed_log
+from tfa_ext.networks.prior_dropout import PriorDropoutQNetwork
 from tfa_ext.networks.quantiles import QuantileQNetwork
 from tfa_ext.networks.trunks import BaseTrunk, Trunk
 from tfa_ext.networks.values import (
@@ -25,6 +26,7 @@ __all__ = [
     "PolicyNetwork",
     "Prediction",
     "Preprocessing",
+    "PriorDropoutQNetwork",
     "QTableNetwork",
     "QuantileQNetwork",
     "StateValueNetwork",

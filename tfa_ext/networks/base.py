@@ -69,11 +69,10 @@ class Network(tf.Module):
         require(not self.is_built, f"This {type(self).__name__} is in use: make a new one.")
         self.layout, self._seed = layout, seed
         self.heads = self._choose_heads(rewards or Heads())
-        self.trunk.build(observation_spec, layout, seed)
-        self.dropout_layers = dropout.find_layers(self.trunk)
+        self._build_trunk(observation_spec)
         self._build_head()
         self(*self.example(observation_spec))
-        self.trunk.finish()
+        self._finish()
         if isinstance(self.trunk, ExternalTrunk):  # Only traced, so that no moving mean moves.
             mode = Mode(training=True, losses={})
             call = tf.function(
@@ -111,12 +110,15 @@ class Network(tf.Module):
         if self.takes_action and action is None:
             action = steps.action
         with dropout.driven(self.dropout_layers, noise, rate):
-            features, after = self.trunk(steps, state, mode, action)
-        features = self._joined(features) if isinstance(features, Parts) else features
+            features, after = self._features(steps, state, mode, action)
         prediction = self._head(features, *merge_outer((steps.mask, steps.trade_off), steps))
         if steps.is_first.shape.rank == 2:
             prediction = reshape_outer(prediction, 1, dimensions(steps.is_first))
         return prediction, after
+
+    def remember(self, state: Nest, action: Packed) -> Nest:
+        """Adds the action that was chosen to the state after a step."""
+        return self.trunk.remember(state, action)
 
     def dropout_noise(self, seed: tf.Tensor, update_seed: Any) -> dropout.Noise:
         """The draws of a loss or a target. `update_seed` is the same throughout an update."""
@@ -153,6 +155,19 @@ class Network(tf.Module):
 
     def _choose_heads(self, rewards: Heads) -> Heads:
         return rewards
+
+    def _build_trunk(self, observation_spec: Nest) -> None:
+        self.trunk.build(observation_spec, self.layout, self._seed)
+        self.dropout_layers = dropout.find_layers(self.trunk)
+
+    def _finish(self) -> None:
+        """Called after the first evaluation, when every weight exists."""
+        self.trunk.finish()
+
+    def _features(self, steps: Steps, state: Nest, mode: Mode, action: Any) -> tuple[Any, Nest]:
+        """What `_head` gets, and the state after each step. Dropout layers are driven in here."""
+        features, after = self.trunk(steps, state, mode, action)
+        return self._joined(features) if isinstance(features, Parts) else features, after
 
     def _layers_named(self, **attributes: str) -> dict[str, Any]:
         """For `named_parts`: those of the attributes that this network has, and then the trunk."""

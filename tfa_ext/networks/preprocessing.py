@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
-from tfa_ext import _stack, _tensors
+from tfa_ext import _arms, _stack, _tensors
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext._names import FIRST
@@ -89,7 +89,8 @@ class Preprocessing(tf.Module):
         """Works out `output_spec`, the spec of what networks get."""
         observation_spec, self.scalarizer = time_step_spec.observation, scalarizer
         require(not self.is_built, "This Preprocessing is in use: give each agent its own.")
-        self.splitter, self.layout = find_splitter(observation_spec, splitter), layout
+        splitter, self.layout = find_splitter(observation_spec, splitter), layout
+        self.splitter = _arms.counting_splitter(observation_spec, layout.spec, splitter)
         example = tensor_spec.zero_spec_nest(observation_spec, outer_dims=[2])
         # Whatever passes through untouched keeps its bounds, and so can be one-hot encoded.
         kept = dict(zip(map(id, tf.nest.flatten(example)), tf.nest.flatten(observation_spec)))

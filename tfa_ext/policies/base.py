@@ -77,7 +77,12 @@ class NetworkPolicy(tf_policy.TFPolicy):
 
     With vector rewards, the state's `preference` entry is the trade-off to follow. Zeros, as in
     the initial state, stand for equal shares.
+
+    Attributes:
+      records_chances: whether a user has asked for the chance of each action that it takes.
     """
+
+    records_chances = False
 
     def __init__(
         self,
@@ -108,7 +113,7 @@ class NetworkPolicy(tf_policy.TFPolicy):
             time_step_spec,
             action_spec,
             _present({**state_spec, **trade_off, EXPLORATION: self._exploration_spec()}),
-            _present({**recorded, **self._report_spec()}),
+            self._arranged(_present({**recorded, **self._report_spec()})),
             clip=False,
             automatic_state_reset=False,
             observation_and_action_constraint_splitter=context.preprocessing.splitter,
@@ -149,6 +154,10 @@ class NetworkPolicy(tf_policy.TFPolicy):
 
     def _report_spec(self) -> dict[str, tf.TensorSpec]:
         return {}
+
+    def _arranged(self, info: Nest, rows: Any = None) -> Nest:
+        """The info of so many `rows`, or without them its spec, in the form that callers get."""
+        return info
 
     def _choose(self, steps: Steps, state: Mapping[str, Nest], seed: Any) -> Choice:
         prediction, after = self._network(steps, state.get(POLICY, ()))
@@ -236,7 +245,7 @@ class NetworkPolicy(tf_policy.TFPolicy):
             for name, network in self._context.companions.items():
                 after[name] = network(steps, state[name])[1]
             for name, network in {POLICY: self._network, **self._context.companions}.items():
-                after[name] = network.trunk.remember(after[name], steps.action)
+                after[name] = network.remember(after[name], steps.action)
         info = (
             {"sample": choice.sample.reals, "state": before, **trade_off}
             if self._context.records
@@ -244,7 +253,8 @@ class NetworkPolicy(tf_policy.TFPolicy):
         )
         if self._context.records_log_probability:
             info["log_probability"] = choice.distribution.log_prob(choice.sample)
-        return PolicyStep(action, _present(after), _present({**info, **choice.info}))
+        info = self._arranged(_present({**info, **choice.info}), dimensions(steps.is_first)[0])
+        return PolicyStep(action, _present(after), info)
 
 
 def as_q_network(network: Any) -> Network:

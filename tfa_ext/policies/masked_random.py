@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
-from tf_agents.bandits.specs import utils as bandit_specs
 from tf_agents.policies import tf_policy
 from tf_agents.policies import utils as policy_utils
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import policy_step
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext import _seeds
+from tfa_ext import _arms, _seeds
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext._names import LAST
@@ -102,11 +101,7 @@ class MaskedRandomPolicy(tf_policy.TFPolicy):
         info = self._blank_info(outer)
         if self._per_arm and policy_utils.has_chosen_arm_features(self.info_spec):
             arm = draws[0][0] - tf.nest.flatten(self.action_spec)[0].minimum
-            features = tf.nest.map_structure(
-                lambda arms: tf.gather(arms, arm, batch_dims=len(outer)),
-                observation[bandit_specs.PER_ARM_FEATURE_KEY],
-            )
-            info = info._replace(chosen_arm_features=features)
+            info = info._replace(chosen_arm_features=_arms.chosen(observation, arm, len(outer)))
         if self.emit_log_probability:
             info = policy_step.set_log_probability(info, log_probability)
         return policy_step.PolicyStep(action, policy_state, info)
@@ -134,8 +129,8 @@ class MaskedRandomPolicy(tf_policy.TFPolicy):
         combined = []
         for spec, dynamic, fixed in zip(tf.nest.flatten(self.action_spec), given, self._stationary):
             parts = [dynamic, None if fixed is None else _everywhere(fixed, outer)]
-            if self._per_arm and bandit_specs.NUM_ACTIONS_FEATURE_KEY in observation:
-                arms = observation[bandit_specs.NUM_ACTIONS_FEATURE_KEY]
+            if self._per_arm and _arms.COUNT in observation:
+                arms = observation[_arms.COUNT]
                 arms = tf.reshape(tf.cast(arms, tf.int32), [*outer, *[1] * (spec.shape.rank + 1)])
                 in_range = masks.within_range(spec)
                 parts.append((tf.range(in_range.shape[-1]) < arms) & in_range)

@@ -4,16 +4,16 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import tensorflow as tf
+from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext import _seeds
+from tfa_ext import _arms, _seeds, schedules
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext._limits import MOST_COPIES, require_within
-from tfa_ext._tensors import Nest, dimensions, reshape_outer, unwrapped, where_rows
+from tfa_ext._tensors import Nest, dimensions, unwrapped, where_rows
 from tfa_ext.distributions import ActionDistribution, Categorical, Packed
-from tfa_ext.networks import dropout
-from tfa_ext.networks.base import Prediction
+from tfa_ext.networks.draws import Draws
 from tfa_ext.networks.steps import Steps
 from tfa_ext.policies.base import (
     EXPLORATION,
@@ -31,17 +31,27 @@ class DropoutThompsonPolicy(NetworkPolicy):
     """The best allowed action under one dropout draw of the Q network.
 
     Each batch row has its own draw. Only dropout is switched on: batch normalisation and every
-    other layer act as in evaluation. `distribution()` gives the share of `draws` that each action
-    wins. See Gal and Ghahramani (2016), Dropout as a Bayesian Approximation.
+    other layer act as in evaluation. `distribution()` gives the chance that each action wins.
+    See Gal and Ghahramani (2016), Dropout as a Bayesian Approximation.
 
     Args:
-      q_network: a `QTableNetwork`, a stock `QNetwork` with `dropout_layer_params`, or a Keras model
-        that gives Q values and has `Dropout` layers.
+      q_network: a `PriorDropoutQNetwork`, a `QTableNetwork`, a stock `QNetwork` with
+        `dropout_layer_params`, or a model that gives Q values and has `Dropout` layers.
       period: how many steps a draw lasts, or "episode". Every episode starts with a new draw.
       rate: replaces the layers' own rates when acting; may be a schedule.
-      draws: the number of fresh draws behind `distribution()` and the statistics.
-      emit_q_statistics: report `q_mean` and `q_std` over those draws in the policy info, each
+      draws: how many masks stand behind chances and statistics. These are exact if the network
+        has no more masks than that, and are otherwise estimated from so many fresh draws.
+      emit_q_statistics: report `q_mean` and `q_std` over the masks in the policy info, each
         [B, n] for a scalar action and [B, components, n] otherwise.
+      emit_log_probability: report `log_probability`, [B], of the whole action that was taken.
+        An estimate counts the draw that acted among the `draws`. So it is the true chance of that
+        action given those draws, and never 0.
+      floor: the share of steps that take a uniform allowed action, so that each of n has a chance
+        of at least floor / n. Logs can judge only policies whose actions had some chance.
+      accepts_per_arm_features: observations have TF-Agents' `per_arm` entry. All arms of a step
+        then share its draw. Those from `num_actions` on are never taken.
+      info_spec: a stock bandit agent's `policy.info_spec`. The info then has that form, with its
+        `chosen_arm_features` and `log_probability` filled in, and zeros elsewhere.
     """
 
     def __init__(
@@ -56,16 +66,39 @@ class DropoutThompsonPolicy(NetworkPolicy):
         observation_and_action_constraint_splitter: Callable[[Any], Any] | None = None,
         seed: int | None = None,
         context: AgentContext | None = None,
+        *,
+        emit_log_probability: bool = False,
+        floor: Parameter = 0.0,
+        accepts_per_arm_features: bool = False,
+        info_spec: Any = (),
     ) -> None:
         require(period == "episode" or period >= 1, f"period must be at least 1, not {period}.")
         require_within("draws", draws, 1, MOST_COPIES)
         require(not isinstance(rate, float) or 0 < rate < 1, f"rate must be in (0, 1), not {rate}.")
+        schedules.require_fraction(floor, "floor")
+        self._form = unwrapped(info_spec)
+        require(
+            self._form == () or (hasattr(self._form, "_fields") and context is None),
+            "info_spec is for a stock bandit agent: give its policy.info_spec.",
+        )
+        require(not (self._form and emit_q_statistics), "info_spec has no place for Q statistics.")
+        self.records_chances = emit_log_probability or bool(self._in_form("log_probability"))
+        require(
+            period == 1 or not self.records_chances,
+            "Under a held draw, an action's chance depends on the steps before: set period to 1.",
+        )
         network = as_q_network(q_network)
         require("action_value" in network.gives, "DropoutThompsonPolicy needs a Q network.")
-        self._period, self._rate, self._draws = period, rate, draws
-        self._emit_q_statistics = emit_q_statistics
+        self._period, self._rate, self._count, self._floor = period, rate, draws, floor
+        self._emit_q_statistics, self._per_arm = emit_q_statistics, accepts_per_arm_features
         splitter = observation_and_action_constraint_splitter
+        require(
+            accepts_per_arm_features or not self._in_form("chosen_arm_features"),
+            "This info_spec has chosen_arm_features: set accepts_per_arm_features.",
+        )
         super().__init__(time_step_spec, action_spec, network, splitter, seed, context)
+        if accepts_per_arm_features:
+            _arms.spec_of_one(self.time_step_spec.observation, self.action_spec)  # It checks them.
         require(
             not (network.heads.scalarizer and emit_q_statistics),
             "Q statistics need a scalar reward.",
@@ -76,64 +109,82 @@ class DropoutThompsonPolicy(NetworkPolicy):
             "Trunk(hidden_dropout=0.1) or QNetwork(dropout_layer_params=...).",
         )
 
+    def _in_form(self, name: str) -> list[Any]:
+        return tf.nest.flatten(getattr(self._form, name, ()))
+
     def _exploration_spec(self) -> Nest:
+        spec = self._context.preprocessing.output_spec
+        self._draws = Draws(self._network, spec, self._count, self._rate, self._per_arm)
         if self._period == 1:
             return ()
-        specs = {}
-
-        def measure(index: int, inputs: tf.Tensor) -> tf.Tensor:
-            specs[str(index)] = tf.TensorSpec(inputs.shape[1:])
-            return tf.ones_like(inputs)
-
-        example = self._network.example(self._context.preprocessing.output_spec)
-        self._network(*example, noise=measure, rate=0.0)
-        return {"age": tf.TensorSpec([], tf.int32), "noise": specs}
+        return {"age": tf.TensorSpec([], tf.int32), "noise": dict(self._draws.specs)}
 
     def _report_spec(self) -> dict[str, tf.TensorSpec]:
         shape = self._layout.in_range.shape
         spec = tf.TensorSpec(shape[1:] if shape[0] == 1 else shape)
-        return {"q_mean": spec, "q_std": spec} if self._emit_q_statistics else {}
+        specs = {"q_mean": spec, "q_std": spec} if self._emit_q_statistics else {}
+        return specs | ({"log_probability": tf.TensorSpec([])} if self.records_chances else {})
+
+    def _arranged(self, info: Nest, rows: Any = None) -> Nest:
+        if not self._form:
+            return info
+        form = unwrapped(self._form)
+        blank = form if rows is None else tensor_spec.zero_spec_nest(form, [rows])
+        return blank._replace(**dict(info))
 
     def _choose(self, steps: Steps, state: Mapping[str, Nest], seed: Any) -> Choice:
-        noise = dropout.fresh_noise(seed)
-        held: Nest = ()
+        memory, held = state.get(POLICY, ()), ()
+        draw = self._draws.fresh(dimensions(steps.is_first)[0], seed)
         if self._period != 1:
-            held = self._hold(state[EXPLORATION], steps.is_first, noise)
-            noise = lambda index, _: held["noise"][str(index)]  # noqa: E731
-        prediction, after = self._network(
-            steps, state.get(POLICY, ()), noise=noise, rate=self._rate
-        )
-        info = {}
+            held = self._hold(state[EXPLORATION], steps.is_first, draw)
+            draw = held["noise"]
+        noise = self._draws.noise(draw)
+        prediction, after = self._network(steps, memory, noise=noise, rate=self._rate)
+        choices, info = prediction.distribution.choices, {}
+        winner = taken = choices.mode()
+        if self._floor != 0:
+            coins = _seeds.uniform([dimensions(winner)[0], 1], _seeds.fold(seed, -4))
+            uniform = choices.any_allowed(_seeds.fold(seed, -5))
+            taken = tf.where(coins < schedules.value(self._floor), uniform, winner)
         if self._emit_q_statistics:
-            table = tf.reduce_mean(self._many(steps, state, _seeds.fold(seed, -2)).table, 2)
-            table = table[:, :, 0] if table.shape[2] == 1 else table
-            info = {"q_mean": tf.reduce_mean(table, 0), "q_std": tf.math.reduce_std(table, 0)}
-        distribution = prediction.distribution
-        return Choice(distribution, distribution.mode(), {POLICY: after, EXPLORATION: held}, info)
+            statistics = self._draws.statistics(steps, memory, _seeds.fold(seed, -2))
+            for name, x in zip(("q_mean", "q_std"), statistics):
+                info[name] = x[:, 0] if x.shape[1] == 1 else x
+        if self.records_chances:
+            winners, chances = self._winners(steps, memory, _seeds.fold(seed, -6))
+            if not self._draws.is_exact:
+                winners = tf.concat([winner[tf.newaxis], winners[1:]], 0)
+            wins = tf.cast(tf.reduce_all(tf.equal(winners, taken), -1), tf.float32)
+            share = tf.reduce_sum(wins * chances[:, tf.newaxis], 0)
+            uniform = tf.exp(tf.reduce_sum(choices.uniform().log_prob(taken), -1))
+            info["log_probability"] = tf.math.log(tf.minimum(self._floored(share, uniform), 1.0))
+        if self._in_form("chosen_arm_features"):
+            info["chosen_arm_features"] = _arms.chosen(steps.observation, taken[:, 0])
+        after = {POLICY: after, EXPLORATION: held}
+        return Choice(prediction.distribution, Packed(taken), after, info)
 
     def _describe(self, steps: Steps, state: Mapping[str, Nest], choice: Choice) -> Nest:
-        winners: Packed = self._many(steps, state, self._seed(None)).distribution.mode()
-        shares = tf.reduce_mean(tf.one_hot(winners.choices, self._layout.width), 0)
+        winners, chances = self._winners(steps, state.get(POLICY, ()), self._seed(None))
+        wins = tf.one_hot(winners, self._layout.width) * tf.reshape(chances, [-1, 1, 1, 1])
+        uniform = tf.nn.softmax(choice.distribution.choices.uniform().logits)
+        shares = self._floored(tf.reduce_sum(wins, 0), uniform)
         choices = Categorical.masked(tf.math.log(shares), shares > 0)
         return ActionDistribution(choices).to_tfp(self._layout)
 
-    def _hold(self, held: Nest, is_first: tf.Tensor, fresh: dropout.Noise) -> Nest:
+    def _winners(self, steps: Steps, state: Nest, seed: Any) -> tuple[tf.Tensor, Any]:
+        """The best allowed action under each mask, [K, B, C], and the masks' chances, [K]."""
+        q, chances = self._draws.q_values(steps, state, seed)
+        return Categorical.masked(q, steps.mask).mode(), chances
+
+    def _floored(self, share: tf.Tensor, uniform: tf.Tensor) -> tf.Tensor:
+        floor = schedules.value(self._floor)
+        return (1 - floor) * share + floor * uniform
+
+    def _hold(self, held: Nest, is_first: tf.Tensor, fresh: Nest) -> Any:
         """Keeps each row's draw until it is due. `age` is the number of steps it has served."""
         is_due = is_first | tf.equal(held["age"], 0)
-        drawn = {key: fresh(int(key), old) for key, old in held["noise"].items()}
         age = tf.where(is_due, 0, held["age"]) + 1
         return {
             "age": age if self._period == "episode" else age % self._period,
-            "noise": where_rows(is_due, drawn, unwrapped(held["noise"])),
+            "noise": where_rows(is_due, fresh, unwrapped(held["noise"])),
         }
-
-    def _many(self, steps: Steps, state: Mapping[str, Nest], seed: tf.Tensor) -> Prediction:
-        """The prediction under each of the draws, [draws, B, ...]."""
-        copies, memory = tf.nest.map_structure(
-            lambda x: tf.tile(x, [self._draws] + [1] * (x.shape.rank - 1)),
-            (steps, state.get(POLICY, ())),
-        )
-        prediction, _ = self._network(
-            copies, memory, noise=dropout.fresh_noise(seed), rate=self._rate
-        )
-        return reshape_outer(prediction, 1, [self._draws, *dimensions(steps.is_first)])

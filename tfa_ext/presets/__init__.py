@@ -7,21 +7,24 @@ or a Keras model. `jit_compile`, `summaries` and `train_step_counter` are bound 
 
 import tfa_ext._libraries  # noqa: F401
 
+from tfa_ext.presets.bandits import thompson_bandit
 from tfa_ext.presets.continuous import ddpg, sac, td3
 from tfa_ext.presets.policy_gradient import a2c, ac, es, impala, ppo, trpo, vpg
-from tfa_ext.presets.q_learning import bootstrapped_dqn, dqn, thompson_dqn
+from tfa_ext.presets.q_learning import bootstrapped_dqn, deep_thompson_dqn, dqn, thompson_dqn
 
 __all__ = [
     "a2c",
     "ac",
     "bootstrapped_dqn",
     "ddpg",
+    "deep_thompson_dqn",
     "dqn",
     "es",
     "impala",
     "ppo",
     "sac",
     "td3",
+    "thompson_bandit",
     "thompson_dqn",
     "trpo",
     "vpg",

@@ -22,6 +22,7 @@ from tfa_ext.networks import (
     EnsembleQNetwork,
     Network,
     Preprocessing,
+    PriorDropoutQNetwork,
     Trunk,
 )
 from tfa_ext.objectives import (
@@ -115,6 +116,44 @@ def thompson_dqn(
         network,
         functools.partial(DropoutThompsonPolicy, period=period),
         _q_targets(discount, horizon, double, retrace, trained_steps, burn_in),
+        huber,
+        optimizer or Gradient(None, learning_rate, 10.0),
+        Synchronization(target_period, target_rate),
+        preprocessing=preprocessing,
+        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+    )
+
+
+@configurable
+def deep_thompson_dqn(
+    time_step_spec: TimeStep,
+    action_spec: Nest,
+    *,
+    observation_and_action_constraint_splitter: Callable[[Any], Any] | None = None,
+    seed: int | None = None,
+    network: Any = None,
+    learning_rate: Parameter = 1e-3,
+    optimizer: Any = None,
+    discount: PerReward = 0.99,
+    horizon: int = 1,
+    huber: float | None = None,
+    double: bool = True,
+    target_period: Count = 4,
+    target_rate: Parameter = 1.0,
+    trained_steps: int = 1,
+    burn_in: int = 0,
+    preprocessing: Preprocessing | None = None,
+    scalarizer: Any = None,
+) -> ModularAgent:
+    """Double DQN that explores deeply, by one dropout draw of a prior for each episode.
+
+    `network` is a `PriorDropoutQNetwork`, or its trunk: a model must give features, not Q values.
+    """
+    return _q_learning(
+        (time_step_spec, action_spec),
+        network if isinstance(network, Network) else PriorDropoutQNetwork(network),
+        functools.partial(DropoutThompsonPolicy, period="episode"),
+        _q_targets(discount, horizon, double, None, trained_steps, burn_in),
         huber,
         optimizer or Gradient(None, learning_rate, 10.0),
         Synchronization(target_period, target_rate),

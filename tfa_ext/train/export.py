@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfa_ext import _paths, _seeds
-from tfa_ext._tensors import Nest
+from tfa_ext._tensors import Nest, unique
 from tfa_ext.agents import ModularAgent
 from tfa_ext.train import export_folder
 from tfa_ext.train.interface import Interface, named
@@ -23,17 +23,18 @@ def export_policy(agent: ModularAgent, path: str | os.PathLike) -> None:
     they apply it also takes `mask`, `state`, `preference` and `reward`. With a state, which starts
     as `initial_state(batch_size)`, it returns (action, state).
     `sample` takes a `seed` too, and draws from the policy. For discrete actions,
-    `action_probabilities` gives the chances of that draw.
+    `action_probabilities` gives the chances of that draw. For a Q network with dropout, or an
+    ensemble, `q_statistics` gives the "mean" and "std" of Q.
     Only an earlier export of tfa_ext, with nothing else in its folder, is ever replaced.
     """
-    Exporter(agent.policy).write(Path(path))
+    Exporter(agent).write(Path(path))
 
 
 class Exporter:
     """Traces the policy once, however often its weights are written."""
 
-    def __init__(self, policy: Any) -> None:
-        self._traced = functools.cache(functools.partial(_module_and_signature, policy))
+    def __init__(self, agent: ModularAgent) -> None:
+        self._traced = functools.cache(functools.partial(_module_and_signature, agent))
 
     def write(self, path: Path) -> None:
         def save(folder: Path) -> None:
@@ -44,12 +45,15 @@ class Exporter:
         export_folder.replace(path, save)
 
 
-def _module_and_signature(policy: Any) -> tuple[tf.Module, Any]:
+def _module_and_signature(agent: ModularAgent) -> tuple[tf.Module, Any]:
     # Only variables are attached: layers and specs would need their libraries to load.
-    module, interface = tf.Module(), Interface(policy)
+    module, policy = tf.Module(), agent.policy
+    interface = Interface(policy, agent.needs.lead.reward_scale)
     for name, function in interface.functions().items():
         setattr(module, name, _traced(interface, name, function))
-    module.weights = list(module.act.get_concrete_function(**interface.forms[0]).variables)
+    readers = [getattr(module, x) for x in ("act", "q_statistics") if hasattr(module, x)]
+    traces = [reader.get_concrete_function(**interface.forms[0]) for reader in readers]
+    module.weights = unique([variable for trace in traces for variable in trace.variables])
     parts = tf.train.TrackableView(policy).descendants()
     if tables := [x for x in parts if isinstance(x, tf.saved_model.experimental.TrackableResource)]:
         module.tables = tables  # Those of lookup layers.

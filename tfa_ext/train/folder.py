@@ -130,7 +130,7 @@ class RunFolder:
         if name not in self._exported:
             export_folder.clear_if_damaged(self.path / name)
         with _paths.literal(self.path) as folder:
-            self._exporter_of(agent.policy).write(folder / name)
+            self._exporter_of(agent).write(folder / name)
         self._exported.add(name)
         if name == self.policy.name and not _paths.matches_itself(self.path):
             _log.warning(

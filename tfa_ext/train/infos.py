@@ -13,10 +13,11 @@ def take_endings(environment: Any) -> list[tuple[int, dict[str, float]]]:
 
 
 class InfoMeans:
-    """`is_success` becomes `success_rate`, and each of `keys` becomes `info/KEY`."""
+    """The columns are `success_rate` for `is_success`, `regret`, and `info/KEY` for `keys`."""
 
     def __init__(self, keys: Sequence[str]) -> None:
-        self._columns = {**{key: f"info/{key}" for key in keys}, "is_success": "success_rate"}
+        own = {key: f"info/{key}" for key in keys}
+        self._columns = {"regret": "regret", **own, "is_success": "success_rate"}
         self._keys, self._sums = keys, dict[str, list[float]]()
         self._seen: set[str] = set()
         self._has_ended = False

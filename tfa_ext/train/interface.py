@@ -12,22 +12,32 @@ from tfa_ext import _seeds
 from tfa_ext._names import FIRST, MASK_KEY, MID
 from tfa_ext._tensors import Nest, unwrapped
 from tfa_ext.distributions import ActionDistribution, Categorical, Packed, masks, split_mask
+from tfa_ext.networks import dropout
+from tfa_ext.networks.draws import Draws
 from tfa_ext.policies.base import ACCRUED, POLICY, PREFERENCE, NetworkPolicy
+
+_DRAWS = 100
 
 
 class Interface:
     """Translates between the arguments of an export and those of the policy.
+
+    `reward_scale` gives the unit of the network's values.
 
     Attributes:
       forms: the specs of the keyword arguments, for each way in which they may be given.
       state_size: the width of the flat state; 0 if there is none.
     """
 
-    def __init__(self, policy: NetworkPolicy) -> None:
+    def __init__(
+        self, policy: NetworkPolicy, reward_scale: Callable[[], Any] = lambda: 1.0
+    ) -> None:
+        self._reward_scale = reward_scale
         self._policy, self._state_spec = policy, dict(unwrapped(policy.policy_state_spec))
         self._preference_spec = self._state_spec.pop(PREFERENCE, None)
         self._sizes = [spec.shape.num_elements() for spec in tf.nest.flatten(self._state_spec)]
-        self._has_mask = policy.observation_and_action_constraint_splitter is split_mask
+        splitter = policy.observation_and_action_constraint_splitter
+        self._has_mask = getattr(splitter, "inner", splitter) is split_mask
         self._observation_spec = unwrapped(policy.time_step_spec.observation)
         self._reward_spec = unwrapped(policy.time_step_spec.reward)
         self.forms, self.state_size = self._ways_to_call(), sum(self._sizes)
@@ -38,6 +48,11 @@ class Interface:
         functions: dict[str, Any] = {"act": self._act, "sample": self._sample}
         if not self.layout.has_reals:
             functions["action_probabilities"] = self._action_probabilities
+        network = self._policy.network
+        if "table" in network.gives and not network.heads.scalarizer:
+            is_ensemble = network.heads.act_apart and network.heads.count > 1
+            if is_ensemble or any(layer.rate for layer in network.dropout_layers):
+                functions["q_statistics"] = self._q_statistics
         return functions
 
     def arguments(
@@ -98,6 +113,20 @@ class Interface:
 
     def _action_probabilities(self, time_step: TimeStep, state: Nest) -> Nest:
         return self.by_action(tf.nn.softmax(self._distribution(time_step, state).choices.logits))
+
+    def _q_statistics(self, time_step: TimeStep, state: Nest) -> dict[str, Nest]:
+        (steps, states), network = self._policy.read(time_step, state), self._policy.network
+        state = states.get(POLICY, ())
+        if dropout.find_layers(network.trunk):
+            draws = Draws(network, self._policy.preprocessing.output_spec, _DRAWS)
+            mean, std = draws.statistics(steps, state, _seeds.as_pair(0))
+        else:  # Its members, or its masks, are its heads.
+            table = network(steps, state)[0].table
+            mean, std = tf.reduce_mean(table, 1), tf.math.reduce_std(table, 1)
+        mean, std = mean * self._reward_scale(), std * self._reward_scale()
+        if tf.is_tensor(steps.mask):
+            mean, std = tf.where(steps.mask, mean, -np.inf), tf.where(steps.mask, std, 0.0)
+        return {"mean": self.by_action(mean), "std": self.by_action(std)}
 
     def _distribution(self, time_step: TimeStep, state: Nest) -> ActionDistribution:
         """Q values are no logits, so the policy of a Q table is its greedy action."""

@@ -38,6 +38,8 @@ class Run:
       values: [B], the expected discounted return, with a last axis for any vector reward.
       q_values: [B, n], and -inf where the mask forbids. For float actions it takes `action`, and
         gives [B]. Several critics are averaged.
+      q_statistics: a dict with the "mean" and "std" of Q over dropout masks or an ensemble's
+        members, each [B, n]. They are -inf and 0 where the mask forbids.
       metrics: the columns of `metrics.csv` as arrays, with NaN for an empty cell.
       result: what `result.json` holds, or None if the run is unfinished.
     """
@@ -52,7 +54,7 @@ class Run:
         context = AgentContext(agent.preprocessing, companions, records=False)
         specs = agent.time_step_spec, agent.action_spec
         self._policy = NetworkPolicy(*specs, agent.networks[POLICY], seed=0, context=context)
-        self._interface = Interface(self._policy)
+        self._interface = Interface(self._policy, agent.needs.lead.reward_scale)
         functions = self._interface.functions()
         functions |= {"values": self._values} if self._givers("value") else {}
         functions |= {"q_values": self._q_values} if self._givers("action_value") else {}

@@ -338,6 +338,11 @@ class UpdateSchedule:
 
 def _warmup(given: Any, agent: ModularAgent, memory: Memory) -> Any:
     require(given is None or not memory.is_on_policy, "An on-policy agent has no warm-up.")
+    if getattr(agent.collect_policy, "records_chances", False) and not memory.is_on_policy:
+        require(
+            given in (None, "collect"), "Recorded chances need UpdateSchedule.warmup='collect'."
+        )
+        return "collect"
     given = given(agent.time_step_spec, agent.action_spec) if callable(given) else given
     require(
         isinstance(given, TFPolicy | PyPolicy) or given in (None, "random", "collect"),

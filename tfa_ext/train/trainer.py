@@ -64,7 +64,8 @@ class Trainer:
         in a row have not beaten the best, or after this long over all of the run's starts.
       init_from, init_checkpoint: a run whose weights and normalisation a new run starts from.
       init_what_fits: take the layers of that run which fit, instead of refusing it if any does not.
-      info_keys: log the mean of these entries of `info` at episodes' ends. `is_success` always is.
+      info_keys: log the mean of these entries of `info` at episodes' ends. `is_success` and
+        `regret` always are.
     """
 
     has_actors = False
