@@ -31,15 +31,17 @@ def _breakout():
 class DeepSea(gymnasium.Env):
     """bsuite's Deep Sea. Only going right `size` times pays, and each step right costs a little."""
 
-    def __init__(self, size=10, mapping_seed=42):
+    def __init__(self, size=10, mapping_seed=42, stochastic=False):
         from bsuite.environments import deep_sea
 
-        self._sea = deep_sea.DeepSea(size, mapping_seed=mapping_seed)
+        self._sea = deep_sea.DeepSea(size, not stochastic, mapping_seed=mapping_seed)
         self.observation_space = spaces.Box(0, 1, (size * size,), bool)
         self.action_space = spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        if seed is not None:
+            self._sea._rng.seed(seed)
         return self._sea.reset().observation.ravel() > 0, {}
 
     def step(self, action):
