@@ -11,7 +11,9 @@ STACK = $(shell $(BIN)/python -c 'import sys; print("reverb" if sys.version_info
 INSTALL = $(BIN)/pip install --quiet --constraint constraints/$(STACK).txt
 TF_AGENTS = $(if $(filter current,$(STACK)),$(INSTALL) --no-deps tf-agents==0.19.0)
 
-.PHONY: demo test test-slow lint speed scores published exploration actors fronts
+BENCHMARKS := speed scores published exploration deep_thompson bandits actors fronts
+
+.PHONY: demo test test-slow lint $(BENCHMARKS)
 
 # PPO that trains on after it has solved CartPole sometimes drifts off again, so this stops there.
 demo: $(VENV)/installed
@@ -29,7 +31,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-speed scores published exploration actors fronts: $(VENV)/installed-benchmarks
+$(BENCHMARKS): $(VENV)/installed-benchmarks
 	$(BIN)/python -m benchmarks.$@
 
 $(BIN)/python:

@@ -63,9 +63,19 @@ class ContextualBandit(gymnasium.Env):
         return self._context, {}
 
     def step(self, action):
-        means = self.WEIGHTS @ self._context
+        means = self.means(self._context)
         self.regret += means.max() - means[action]
         return self._context, means[action] + self.np_random.normal(), True, False, {}
+
+    def means(self, context):
+        return self.WEIGHTS @ context
+
+
+class QuadraticBandit(ContextualBandit):
+    """The squares of those means, as in Zhou et al. (2020), Neural Contextual Bandits with UCB."""
+
+    def means(self, context):
+        return super().means(context) ** 2
 
 
 class BitFlipping(gymnasium.Env):

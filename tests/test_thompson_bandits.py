@@ -102,7 +102,7 @@ def test_serves_a_stock_per_arm_agent_in_a_graph():
     specs = environment.time_step_spec(), environment.action_spec()
     seen = specs[0].observation
     network = GlobalAndArmCommonTowerNetwork(
-        seen,
+        {**seen, "per_arm": tf.TensorSpec([2])},
         EncodingNetwork(seen["global"], fc_layer_params=[2]),
         EncodingNetwork(tf.TensorSpec([2]), fc_layer_params=[16], dropout_layer_params=[0.2]),
         QNetwork(tf.TensorSpec([18]), BoundedTensorSpec((), tf.int32, 0, 0), fc_layer_params=[16]),

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfa_ext import _seeds, schedules
 from tfa_ext._tensors import Nest, dimensions, reshape_outer
+from tfa_ext.distributions import Categorical
 from tfa_ext.networks import dropout
 from tfa_ext.networks.base import Network
 from tfa_ext.networks.steps import Steps
@@ -78,11 +79,7 @@ class Draws:
         return q, chances
 
     def statistics(self, steps: Steps, state: Nest, seed: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        """The mean and standard deviation of Q over the masks, each [B, C, n]."""
-        q, chances = self.q_values(steps, state, seed)
-        shares = tf.reshape(chances, [-1, 1, 1, 1])
-        mean = tf.reduce_sum(shares * q, 0)
-        return mean, tf.sqrt(tf.reduce_sum(shares * tf.square(q - mean), 0))
+        return mean_and_spread(*self.q_values(steps, state, seed), steps.mask)
 
     def _listed(self, rows: Any) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         kept = np.array(list(itertools.product((0, 1), repeat=sum(self._sizes.values()))), "f4")
@@ -94,3 +91,19 @@ class Draws:
             chances *= (1 - rate) ** part.sum(1) * rate ** (1 - part).sum(1)
             draw[key] = tf.reshape(tf.tile(part, [1, rows]), [-1, *spec.shape])
         return draw, chances
+
+
+def mean_and_spread(q: tf.Tensor, chances: Any, mask: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    """The mean and standard deviation, each [B, C, n], of K tables [K, B, C, n] with `chances`.
+
+    Data fixes only the mean of Q over an action's C components. So the deviation is that of the
+    whole action's Q, with the other components at their best allowed values.
+    """
+    shares = tf.reshape(chances, [-1, 1, 1, 1])
+    mean = tf.reduce_sum(shares * q, 0)
+    errors = q - mean
+    if q.shape[2] > 1:
+        is_best = tf.one_hot(Categorical.masked(mean, mask).mode(), q.shape[3])
+        of_best = tf.reduce_sum(errors * is_best, 3, keepdims=True)
+        errors = (errors - of_best + tf.reduce_sum(of_best, 2, keepdims=True)) / q.shape[2]
+    return mean, tf.sqrt(tf.reduce_sum(shares * tf.square(errors), 0))

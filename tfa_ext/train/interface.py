@@ -13,7 +13,7 @@ from tfa_ext._names import FIRST, MASK_KEY, MID
 from tfa_ext._tensors import Nest, unwrapped
 from tfa_ext.distributions import ActionDistribution, Categorical, Packed, masks, split_mask
 from tfa_ext.networks import dropout
-from tfa_ext.networks.draws import Draws
+from tfa_ext.networks.draws import Draws, mean_and_spread
 from tfa_ext.policies.base import ACCRUED, POLICY, PREFERENCE, NetworkPolicy
 
 _DRAWS = 100
@@ -121,8 +121,8 @@ class Interface:
             draws = Draws(network, self._policy.preprocessing.output_spec, _DRAWS)
             mean, std = draws.statistics(steps, state, _seeds.as_pair(0))
         else:  # Its members, or its masks, are its heads.
-            table = network(steps, state)[0].table
-            mean, std = tf.reduce_mean(table, 1), tf.math.reduce_std(table, 1)
+            tables = tf.transpose(network(steps, state)[0].table, [1, 0, 2, 3])
+            mean, std = mean_and_spread(tables, 1 / network.heads.count, steps.mask)
         mean, std = mean * self._reward_scale(), std * self._reward_scale()
         if tf.is_tensor(steps.mask):
             mean, std = tf.where(steps.mask, mean, -np.inf), tf.where(steps.mask, std, 0.0)
