@@ -50,7 +50,7 @@ class PriorDropoutQNetwork(Network):
     gives = frozenset({"distribution", "value", "action_value", "table"})
 
     def __init__(
-        self, trunk: Any = None, units: int = 4, prior_scale: float = 1.0, per_arm: bool = False
+        self, trunk: Any = None, units: int = 4, prior_scale: float = 0.3, per_arm: bool = False
     ) -> None:
         require_within("PriorDropoutQNetwork.units", units, 1, _MOST_UNITS)
         require(prior_scale >= 0, f"prior_scale cannot be {prior_scale}.")

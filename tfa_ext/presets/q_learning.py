@@ -135,11 +135,12 @@ def deep_thompson_dqn(
     learning_rate: Parameter = 1e-3,
     optimizer: Any = None,
     discount: PerReward = 0.99,
-    horizon: int = 1,
+    horizon: int = 3,
     huber: float | None = None,
     double: bool = True,
-    target_period: Count = 4,
+    target_period: Count = 25,
     target_rate: Parameter = 1.0,
+    retrace: Parameter | None = 1.0,
     trained_steps: int = 1,
     burn_in: int = 0,
     preprocessing: Preprocessing | None = None,
@@ -148,12 +149,14 @@ def deep_thompson_dqn(
     """Double DQN that explores deeply, by one dropout draw of a prior for each episode.
 
     `network` is a `PriorDropoutQNetwork`, or its trunk: a model must give features, not Q values.
+    Each mask's return follows the data while that is greedy under the mask. One-step targets are
+    unsteady on control tasks, and plain sums of rewards mix up the masks' policies.
     """
     return _q_learning(
         (time_step_spec, action_spec),
         network if isinstance(network, Network) else PriorDropoutQNetwork(network),
         functools.partial(DropoutThompsonPolicy, period="episode"),
-        _q_targets(discount, horizon, double, None, trained_steps, burn_in),
+        _q_targets(discount, horizon, double, retrace, trained_steps, burn_in),
         huber,
         optimizer or Gradient(None, learning_rate, 10.0),
         Synchronization(target_period, target_rate),
