@@ -74,6 +74,7 @@ setup(
             "optuna>=4,<6",
             f"sqlalchemy<2; {WITH_REVERB}",  # Those of 2 that fit typing-extensions fail in Optuna.
         ],
+        "games": ["pettingzoo>=1.25,<2", "open_spiel>=1.6,<3"],
         "box2d": ["box2d>=2.3.10"],
         "mujoco": ["mujoco>=3.2", "imageio>=2.14"],
         "benchmarks": ["bsuite>=0.3.6", "minatar>=1.0.15"],

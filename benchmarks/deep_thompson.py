@@ -49,16 +49,15 @@ class Sea(NamedTuple):
 
 class Control(NamedTuple):
     task: str
-    binding: str = ""
 
     def __str__(self):
-        return f"{self.task}, 100,000 steps" + f", `{self.binding}`" * bool(self.binding)
+        return f"{self.task}, 100,000 steps"
 
     def measure(self, folder, seed, bindings):
         from benchmarks import play
         from tfa_ext.train import Trainer
 
-        Config([FILE], [*filter(None, [self.binding]), *bindings]).apply()
+        Config([FILE], bindings).apply()
         Trainer(folder, self.task, seed=seed, eval_interval=0, progress=False).run()
         return play.play(str(folder / "policy"), self.task).mean()
 
@@ -68,7 +67,7 @@ ROWS = [
     Sea(30, 3000),
     Sea(10, 5000, stochastic=True),
     Control("CartPole-v1"),
-    Control("MountainCar-v0", "PriorDropoutQNetwork.prior_scale = 10.0"),
+    Control("MountainCar-v0"),
 ]
 
 
@@ -90,7 +89,7 @@ def step_seconds(folder, preset):
     Config([FILE], ["STEPS = 20000"]).apply()
     agent = functools.partial(
         getattr(presets, preset),
-        network=networks.Trunk((64, 64), "relu", orthogonal=False),
+        network=networks.Trunk((64, 64), "relu", orthogonal=False, layer_norm=True),
         preprocessing=networks.Preprocessing(normalize=True),
     )
     times = []

@@ -101,7 +101,7 @@ def converts(task, folder, **options):
     environment = load(task, batch_size=2, seed=0)
     agent = presets.vpg(environment.time_step_spec(), environment.action_spec(), **options)
     exported(agent, folder)
-    return lite.convert_and_check(agent.policy, environment, folder / "policy")
+    return lite.convert_and_check(agent, environment, folder / "policy")
 
 
 def test_a_float64_action_converts_and_keeps_within_its_bounds(tmp_path):

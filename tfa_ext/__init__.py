@@ -16,6 +16,7 @@ __all__ = [
     "agents",
     "environments",
     "estimators",
+    "games",
     "networks",
     "objectives",
     "optimizers",

@@ -19,6 +19,7 @@ OLD_GYM = (
     "step, which returns (observation, reward, terminated, truncated, info). Convert one in the "
     "old Gym style with shimmy.GymV21CompatibilityV0(env=...) or TF-Agents' suite_gym.wrap_env."
 )
+A_GAME = "For a game of several players, add self_play.gin, or call games.load_game."
 _OLD_GYM_SIGNS = ("expected 5, got 4", "keyword argument 'seed'", "keyword argument 'options'")
 _BATCHERS = ("gymnasium.vector", "gymnasium.utils.passive", "mo_gymnasium.wrappers.vector")
 
@@ -101,6 +102,12 @@ class Reader:
         elif len(masks) and any(given is not None for given in masks):
             raise InputError(LATE_MASK)
         return Outcome(step_type, reward, discount, observation, mask)
+
+
+def advice_on(environment: Any) -> str:
+    """For what is no Gymnasium task."""
+    is_game = any(hasattr(environment, x) for x in ("possible_agents", "new_initial_state"))
+    return A_GAME if is_game else OLD_GYM
 
 
 def has_mask_entry(observation_space: spaces.Space) -> bool:

@@ -226,6 +226,6 @@ def make_task(source: Any, arguments: dict[str, Any], wrappers: Sequence[Any]) -
         env = wrapper(env)
     require(
         isinstance(env, gymnasium.Env),
-        f"Expected a Gymnasium environment, but got {env!r}. {reading.OLD_GYM}",
+        f"Expected a Gymnasium environment, but got {env!r}. {reading.advice_on(env)}",
     )
     return env

@@ -69,6 +69,8 @@ class ModularAgent(tf_agent.TFAgent):
       summaries: the groups of figures to compute.
       baseline_first: whether the baseline's own stage runs before the policy's. Advantages then
         come from a baseline that has fitted this very batch, which biases them.
+      greedy: with False, `policy` samples, and so do evaluation and the export's `act`. That is for
+        mixed strategies. `greedy_policy` never does.
     """
 
     def __init__(
@@ -94,6 +96,7 @@ class ModularAgent(tf_agent.TFAgent):
         seed: int | None = None,
         train_step_counter: Any = None,
         baseline_first: bool = True,
+        greedy: bool = True,
     ) -> None:
         tf.Module.__init__(self)
         time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
@@ -122,12 +125,13 @@ class ModularAgent(tf_agent.TFAgent):
             stages = [*stages, rewards.multiplier_stage(self.scalarizer, stages)]
         self._build(stages, layout, seed)
         self.needs: Needs = self._no_dependency(Needs.of(self.networks, stages))
-        greedy, exploring = self._policies(time_step_spec, action_spec, collect_policy, seed)
+        best, exploring = self._policies(time_step_spec, action_spec, collect_policy, seed)
+        self.greedy_policy: NetworkPolicy = self._no_dependency(best)
         self.update = self._make_update(stages, exploring, summaries, seed)
         super().__init__(
             time_step_spec,
             action_spec,
-            greedy,
+            best if greedy else _sampling(best, seed),
             exploring,
             self.needs.window,
             training_data_spec=self._stored_spec(exploring.trajectory_spec),
@@ -314,6 +318,16 @@ class ModularAgent(tf_agent.TFAgent):
         value_spec = tf.TensorSpec([self.networks["policy"].heads.count])
         info = {**dict(unwrapped(collected.policy_info)), "bootstrap": value_spec}
         return collected._replace(policy_info=info)
+
+
+def _sampling(greedy: NetworkPolicy, seed: int) -> SamplingPolicy:
+    require("table" not in greedy.network.gives, "A Q table has no chances: leave greedy on.")
+    return SamplingPolicy(
+        *(greedy.time_step_spec, greedy.action_spec, greedy.network),
+        *(1.0, 0.0, 0.0, 0.0, 1),  # Whatever gin says of exploration is not meant for this one.
+        seed=_seeds.derive(seed, "deployed"),
+        context=AgentContext(greedy.preprocessing, {}, False),
+    )
 
 
 def _loss_info(report: Report) -> tf_agent.LossInfo:

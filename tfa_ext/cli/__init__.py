@@ -64,6 +64,9 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--episodes", type=_count, default=50, metavar="N", help="default: 50")
     evaluate.add_argument("--env", metavar="ID", help="another task with the same spaces")
     evaluate.add_argument("--seed", type=int, default=0, metavar="S", help="for the episodes")
+    evaluate.add_argument(
+        "--opponent", metavar="WHO", help="in a game: random, mcts, mcts:N, a run or an export"
+    )
     evaluate.add_argument("--gif", metavar="FILE", help="also record an episode")
     export.add_argument("--output", required=True, metavar="DIR", help="a new folder")
     plot = command(commands.plot)
@@ -126,7 +129,7 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
         help="a path, or a shipped name such as ppo.gin; may be repeated",
     )
     parser.add_argument("--root_dir", required=True, metavar="DIR", help="the run folder")
-    parser.add_argument("--env", metavar="ID", help="a Gymnasium id, or module:Id")
+    parser.add_argument("--env", metavar="ID", help="a Gymnasium id, module:Id, or a game")
     parser.add_argument("--steps", type=_count, metavar="N", help="transitions to train for")
     parser.add_argument("--seed", type=int, metavar="S", help="0 unless a gin file says otherwise")
     parser.add_argument("--init_from", metavar="RUN", help="start from that run's weights")

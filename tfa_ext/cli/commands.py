@@ -35,8 +35,10 @@ def train(flags: argparse.Namespace) -> None:
 
 
 def evaluate(flags: argparse.Namespace) -> None:
-    """Play the greedy policy of a run's newest or best checkpoint."""
-    trainer = _restored(flags, {"load_environment.name": flags.env})
+    """Play the policy of a run's newest or best checkpoint."""
+    opponents = flags.opponent and [flags.opponent]
+    changes = {"load_environment.name": flags.env, "Strength.opponents": opponents}
+    trainer = _restored(flags, changes)
     from tfa_ext.config.results import half_interval
     from tfa_ext.train import recording
 
@@ -46,21 +48,22 @@ def evaluate(flags: argparse.Namespace) -> None:
         f"Return {shown(returns.mean(0).tolist())} ± {shown(half.tolist())} over "
         f"{len(returns)} episodes (95% interval of the mean)."
     )
+    if summary := trainer.evaluator.summary():
+        print(summary)
     if flags.gif:
         recording.write_gif(trainer.agent.policy, flags.gif, flags.seed)
         print(f"An episode is in {flags.gif}")
 
 
 def export(flags: argparse.Namespace) -> None:
-    """Write a run's greedy policy as a SavedModel and as TFLite, and check both."""
+    """Write a run's policy as a SavedModel and as TFLite, and check both."""
     _paths.require_loadable(flags.output)
     trainer = _restored(flags, {})
     from tfa_ext.train import export_policy, lite
 
     export_policy(trainer.agent, flags.output)
-    policy, folder = trainer.agent.policy, Path(flags.output)
     with muted():  # The converter lists its ops.
-        count = lite.convert_and_check(policy, trainer.environment, folder)
+        count = lite.convert_and_check(trainer.agent, trainer.environment, Path(flags.output))
     print(
         f"Wrote {flags.output}, with policy.tflite. Each agrees with the policy on {count} steps."
     )
@@ -134,6 +137,10 @@ def report(result: dict[str, Any], root_dir: str) -> None:
     if result.get("best_env_steps", result["env_steps"]) != result["env_steps"]:
         best = shown(result["best_eval_return_mean"])
         print(f"The best policy, from step {result['best_env_steps']:,}, scores {best}.")
+    if "points" in result:
+        print(f"It takes {result['points']:.1%} of the points against its fixed opponents.")
+    if "exploitability" in result:
+        print(f"Exploitability {shown(result['exploitability'])}.")
     print(
         f"Return {mean} (deviation {std}) over {result['eval_episodes']} episodes, after "
         f"{result['env_steps']:,} steps in {result['wall_seconds']:.1f} s.\n"
@@ -155,6 +162,10 @@ def _restored(flags: argparse.Namespace, changes: dict[str, Any]) -> Any:
     require(
         config.value_of("Trainer.agent"),
         "This run was set up in Python: rebuild its Trainer there, and call restore().",
+    )
+    require(
+        config.value_of("load_environment.suite") or not changes.get("Strength.opponents"),
+        "--opponent is for games, and this run was not trained with self_play.gin.",
     )
     trainer = build_trainer(config, flags.root_dir)
     trainer.restore(flags.checkpoint)

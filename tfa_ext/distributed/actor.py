@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tfa_ext._names import LAST
 from tfa_ext._transitions import steps_and_episodes
 from tfa_ext.acting import make_actor
 from tfa_ext.distributed.learner import RoleTrainer
@@ -68,7 +67,7 @@ class _Player:
 
     def _news(self, rows: np.ndarray) -> np.ndarray:
         """Steps, episodes, how many finished, and each one's length and return; of a fixed size."""
-        self._tally.add(self._collector.format.rewards(rows), rows["next_step_type"] == LAST)
+        self._tally.add(rows, self._collector.format)
         finished, self._tally.finished = self._tally.finished, []
         told = np.hstack(
             [*steps_and_episodes(rows["step_type"]), len(finished)]

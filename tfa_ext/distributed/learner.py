@@ -8,6 +8,7 @@ import numpy as np
 from tfa_ext import _paths
 from tfa_ext._errors import require
 from tfa_ext.distributed.weights import WeightBoard
+from tfa_ext.games import Strength
 from tfa_ext.replay.base import Sample
 from tfa_ext.replay.connection import Connection
 from tfa_ext.replay.tables import Delivery, ReplayTable, TableMemory
@@ -31,6 +32,10 @@ class RoleTrainer(Trainer):
         require(
             schedule.is_one_update_per_rollout or not memory.is_on_policy,
             "Actors send whole rollouts: use unit='rows', with one update for each batch.",
+        )
+        require(
+            not isinstance(self.evaluator, Strength),
+            "Self-play runs in one process: drop the actors.",
         )
         require(schedule.frequency < np.inf, "With actors, frequency cannot be 'never'.")
         require(

@@ -16,7 +16,7 @@ from tf_agents.utils.nest_utils import flatten_up_to
 from tfa_ext._errors import InputError, require
 from tfa_ext._gym.endings import Ending, Endings
 from tfa_ext._gym.fields import Field
-from tfa_ext._gym.reading import OLD_GYM
+from tfa_ext._gym.reading import advice_on
 from tfa_ext._gym.vector import is_vector
 from tfa_ext._names import FIRST, LAST
 from tfa_ext._tensors import Nest
@@ -24,6 +24,7 @@ from tfa_ext.environments import regret, states
 from tfa_ext.environments.loader import GymnasiumEnvironment, load
 
 _MARK, _UNKNOWN = b"tfa_ext:", object()
+_AS_BUILT: dict[str, Any] = {"wrappers": (), "env_kwargs": None, "workers": 0, "suite": None}
 _BANDITS = (bandit_py_environment.BanditPyEnvironment, bandit_tf_environment.BanditTFEnvironment)
 
 
@@ -37,10 +38,10 @@ def as_batched(environment: Any, seed: int) -> py_environment.PyEnvironment:
     require(
         is_vector(environment) or isinstance(environment, gymnasium.Env),
         f"Expected a PyEnvironment, TFEnvironment or Gymnasium environment, not {environment!r}."
-        + f" {OLD_GYM}" * hasattr(environment, "step"),
+        + f" {advice_on(environment)}" * hasattr(environment, "step"),
     )
     source = environment if is_vector(environment) else lambda: environment
-    return load(source, batch_size=1, seed=seed, wrappers=(), env_kwargs=None, workers=0)
+    return load(source, batch_size=1, seed=seed, **_AS_BUILT)
 
 
 def is_single(environment: Any) -> bool:
@@ -51,8 +52,7 @@ def is_single(environment: Any) -> bool:
 def batch_of(tasks: list[Any], seed: int) -> py_environment.PyEnvironment:
     """Steps single environments of one kind side by side."""
     if isinstance(tasks[0], gymnasium.Env):
-        options: dict[str, Any] = {"wrappers": (), "env_kwargs": None, "workers": 0}
-        return load(iter(tasks).__next__, batch_size=len(tasks), seed=seed, **options)
+        return load(iter(tasks).__next__, batch_size=len(tasks), seed=seed, **_AS_BUILT)
     members = list(map(_Restarting, tasks))
     return CheckedEnvironment(batched_py_environment.BatchedPyEnvironment(members, False))
 

@@ -19,7 +19,7 @@ from tfa_ext._configurable import configurable
 from tfa_ext._errors import InputError, require, suggestion
 from tfa_ext._gym.endings import Ending
 from tfa_ext._gym.fields import bounds_of
-from tfa_ext._gym.reading import Outcome
+from tfa_ext._gym.reading import A_GAME, Outcome
 from tfa_ext._gym.tasks import Tasks, make_task
 from tfa_ext._gym.vector import VectorTasks, is_vector
 from tfa_ext._gym.workers import WorkerTasks
@@ -36,6 +36,7 @@ def load(
     wrappers: Sequence[Callable[[Any], Any]] = (),
     env_kwargs: Mapping[str, Any] | None = None,
     workers: int = 0,
+    suite: Callable[..., py_environment.PyEnvironment] | None = None,
 ) -> py_environment.PyEnvironment:
     """Returns `batch_size` copies of a Gymnasium task, seeded apart.
 
@@ -51,12 +52,21 @@ def load(
       wrappers: each is called on each task, innermost first.
       env_kwargs: for the task's constructor.
       workers: how many processes share the batch. They pay off when a step takes over 0.1 ms.
+      suite: loads `name` in Gymnasium's place, as `games.load_game` does. It gets the other
+        arguments too, but for `workers`.
     """
     require(name is not None, "No environment is named: give --env, or bind load_environment.name.")
     require_within("load_environment.batch_size", batch_size, 1, MOST_COPIES)
     require(workers >= 0, f"workers cannot be {workers}.")
     require_within("load_environment.workers", min(workers, batch_size), 0, MOST_PROCESSES)
     seed = _seeds.resolve(seed)
+    if suite:
+        require(
+            not workers, "Only Gymnasium's tasks can have workers: drop load_environment.workers."
+        )
+        return suite(
+            name, batch_size=batch_size, seed=seed, wrappers=wrappers, env_kwargs=env_kwargs
+        )
     if is_vector(name):
         vector = VectorTasks(name, seed)
         require(
@@ -171,7 +181,7 @@ def _registered(name: str) -> gymnasium.envs.registration.EnvSpec:
     require(
         versions,
         f"Unknown environment '{name}'.{suggestion(task, gymnasium.registry)} "
-        "For your own, write module:Id.",
+        f"For your own, write module:Id. {A_GAME}",
     )
     spec = max(versions, key=lambda spec: spec.version or 0)
     # Gymnasium's checker sees only the first step, and refuses vector rewards. Ours sees them all.

@@ -41,6 +41,7 @@ class PriorDropoutQNetwork(Network):
 
     Args:
       trunk: a `Trunk`, or a TF-Agents network or Keras model that gives features, not Q values.
+        The default has layer norm, without which Q-learning's greedy policy is less steady.
       units: of the dropout layer, at most 8.
       prior_scale: the root mean square of Q's spread at the start, whatever the inputs' size.
       per_arm: observations have TF-Agents' `global` and `per_arm` entries, and the trunk reads
@@ -55,7 +56,9 @@ class PriorDropoutQNetwork(Network):
         require_within("PriorDropoutQNetwork.units", units, 1, _MOST_UNITS)
         require(prior_scale >= 0, f"prior_scale cannot be {prior_scale}.")
         require(not isinstance(trunk, q_network.QNetwork | q_rnn_network.QRnnNetwork), _GIVES_Q)
-        super().__init__(Trunk(activation="relu", orthogonal=False) if trunk is None else trunk)
+        if trunk is None:
+            trunk = Trunk(activation="relu", orthogonal=False, layer_norm=True)
+        super().__init__(trunk)
         self._units, self._prior_scale, self._per_arm = units, prior_scale, per_arm
 
     @property

@@ -4,7 +4,7 @@ import tfa_ext._libraries  # noqa: F401
 
 from tfa_ext.networks.outputs import Batch, Outputs
 from tfa_ext.objectives.base import Objective, WeightedSum
-from tfa_ext.objectives.policy import Entropy, Imitation, KlPenalty, PolicyGradient
+from tfa_ext.objectives.policy import Entropy, Imitation, KlPenalty, KlTowards, PolicyGradient
 from tfa_ext.objectives.through_critic import (
     DeterministicPolicyGradient,
     SoftPolicyGradient,
@@ -20,6 +20,7 @@ __all__ = [
     "Entropy",
     "Imitation",
     "KlPenalty",
+    "KlTowards",
     "Objective",
     "Outputs",
     "PolicyGradient",

@@ -1,5 +1,6 @@
 """Objectives on a policy's distribution. Log-probabilities are sums over action components."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -9,7 +10,7 @@ from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext._tensors import Nest, weighted_mean
 from tfa_ext.estimators import Estimates
-from tfa_ext.networks.outputs import Outputs
+from tfa_ext.networks.outputs import Outputs, require_network
 from tfa_ext.objectives.base import Objective
 from tfa_ext.schedules import Parameter
 
@@ -79,6 +80,33 @@ class KlPenalty(Objective):
 
     def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
         return reference.kl(outputs.distribution())
+
+
+@configurable
+class KlTowards(Objective):
+    """KL(pi || the policy of the network `target`), which gets no gradient.
+
+    With a target that follows pi slowly, this is the magnet of Sokota et al. (2023), A Unified
+    Approach to Reinforcement Learning, Quantal Response Equilibria, and Two-Player Zero-Sum Games.
+    """
+
+    needs = "distribution"
+    needs_returns = False
+    is_regularizer = True
+
+    def __init__(self, target: str) -> None:
+        super().__init__()
+        self._target = target
+
+    def check(self, networks: Mapping[str, Any], subject: str) -> None:
+        super().check(networks, subject)
+        require_network(networks, self._target, "distribution", self)
+
+    def reference(self, outputs: Outputs) -> Nest:
+        return outputs.distribution(self._target)
+
+    def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
+        return outputs.distribution().kl(reference)
 
 
 @configurable

@@ -11,7 +11,7 @@ from tfa_ext._configurable import configurable
 from tfa_ext._tensors import Nest
 from tfa_ext.agents import ModularAgent
 from tfa_ext.estimators import Estimator
-from tfa_ext.networks import Network, Preprocessing, PriorDropoutQNetwork
+from tfa_ext.networks import Network, Preprocessing, PriorDropoutQNetwork, Trunk
 from tfa_ext.objectives import ActionValue
 from tfa_ext.optimizers import Gradient
 from tfa_ext.policies import DropoutThompsonPolicy
@@ -42,6 +42,7 @@ def thompson_bandit(
     would get its own statistics. `floor` and `emit_log_probability` are `DropoutThompsonPolicy`'s.
     """
     per_arm, is_whole = _arms.are_in(time_step_spec.observation), isinstance(network, Network)
+    network = network or Trunk(activation="relu", orthogonal=False)
     policy = {"floor": floor, "emit_log_probability": emit_log_probability}
     return ModularAgent(
         time_step_spec,

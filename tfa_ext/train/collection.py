@@ -122,20 +122,21 @@ class EpisodeTally:
         self.lengths = np.zeros(width, np.int64)
         self.finished: list[tuple[int, Any, int]] = []
 
-    def add(self, rewards: np.ndarray, is_end: np.ndarray) -> None:
-        """Takes [T, B] steps; vector rewards have one more axis."""
+    def add(self, rows: np.ndarray, row_format: RowFormat) -> None:
+        """Takes records, [T, B]. Boundary rows pay nothing, and are no steps."""
+        rewards, is_step = row_format.rewards(rows), rows["step_type"] != LAST
+        is_end = rows["next_step_type"] == LAST
         if not np.count_nonzero(is_end):
             self.totals += np.add.reduce(rewards, 0, np.float64)
-            self.lengths += len(rewards)
+            self.lengths += np.add.reduce(is_step, 0)
             return
         totals = self.totals + rewards.cumsum(0, np.float64)
-        lengths = self.lengths + np.arange(1, len(rewards) + 1)[:, np.newaxis]
+        lengths = self.lengths + is_step.cumsum(0)
         self.totals, self.lengths = np.zeros_like(self.totals), np.zeros_like(self.lengths)
         for t, i in zip(*map(np.ndarray.tolist, is_end.nonzero())):
             total, length = totals[t, i] - self.totals[i], lengths[t, i] - self.lengths[i]
             self.finished.append((i, total, int(length)))
-            # The boundary row that follows pays nothing, and is no step of the next episode.
-            self.totals[i], self.lengths[i] = totals[t, i], lengths[t, i] + 1
+            self.totals[i], self.lengths[i] = totals[t, i], lengths[t, i]
         self.totals, self.lengths = totals[-1] - self.totals, lengths[-1] - self.lengths
 
     def restart(self) -> None:

@@ -1,13 +1,12 @@
-"""Scores the greedy policy on environments of its own."""
+"""Scores an agent's `policy` on environments of its own."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from tf_agents.policies import tf_policy
 
-from tfa_ext._names import LAST
 from tfa_ext.acting import Actor, make_actor
 from tfa_ext.train.collection import Collector, EpisodeTally, require_finite
 from tfa_ext.train.infos import InfoMeans, take_endings
@@ -40,22 +39,40 @@ class Evaluator:
         self._has_warned = False
         self.metrics: dict[str, float] = {}
         self._actors: dict[int, Actor] = {}
+        self._random = np.random.default_rng(0)
+
+    def score_of(self, row: Mapping[str, Any]) -> float | None:
+        """What `best/` and early stopping follow, given the logged row. None is the mean return."""
+        return None
+
+    def summary(self) -> str:
+        """What `tfa-ext evaluate` says of the last evaluation, beside its return."""
+        return ""
 
     def __call__(self, environment: Any, episodes: int, preference: Any = None) -> Scores:
         width = environment.batch_size
-        if width in self._actors:
-            self._actors[width].refresh()
-        else:
-            self._actors[width] = make_actor(self._policy, width, np.random.default_rng(0), True)
+        actor = self._actor(width, 0)
         collector, returns, capped = Collector(environment, self._policy), [], 0
         for _ in range(-(-episodes // width)):
             collector.reset(preference)
             take_endings(environment)
-            totals, unfinished = self._play_round(collector, self._actors[width])
+            totals, unfinished = self._play_round(collector, actor)
             self._infos.add(dict(reversed(take_endings(environment))).values())  # Each one's first.
             returns.extend(totals)
             capped += unfinished
         self.metrics = self._infos.take("eval_")
+        return self._scores(returns, capped)
+
+    def _actor(self, width: int, seed: int) -> Actor:
+        """With the present weights, and draws that no earlier evaluation has moved on."""
+        if width in self._actors:
+            self._actors[width].refresh()
+        else:
+            self._actors[width] = make_actor(self._policy, width, self._random, True)
+        self._random.bit_generator.state = np.random.default_rng(seed).bit_generator.state
+        return self._actors[width]
+
+    def _scores(self, returns: list[Any], capped: int) -> Scores:
         if capped and not self._has_warned:
             self._has_warned = True
             _log.warning(
@@ -72,7 +89,7 @@ class Evaluator:
             rows = collector.collect(actor, min(_ROWS_AT_ONCE, self._step_cap - played), True)
             require_finite(rows, collector.format)
             played += len(rows)
-            tally.add(collector.format.rewards(rows), rows["next_step_type"] == LAST)
+            tally.add(rows, collector.format)
             first = {i: total for i, total, _ in reversed(tally.finished)}
         totals = [first.get(i, tally.totals[i]) for i in range(collector.width)]
         return totals, collector.width - len(first)

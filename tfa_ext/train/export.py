@@ -1,4 +1,4 @@
-"""The greedy policy as a SavedModel that needs nothing but TensorFlow."""
+"""An agent's policy as a SavedModel that needs nothing but TensorFlow."""
 
 import functools
 import itertools
@@ -13,11 +13,11 @@ from tfa_ext import _paths, _seeds
 from tfa_ext._tensors import Nest, unique
 from tfa_ext.agents import ModularAgent
 from tfa_ext.train import export_folder
-from tfa_ext.train.interface import Interface, named
+from tfa_ext.train.interface import Interface, interface_of, named
 
 
 def export_policy(agent: ModularAgent, path: str | os.PathLike) -> None:
-    """Writes the agent's greedy policy, with its preprocessing, to the folder `path`.
+    """Writes the agent's `policy`, with its preprocessing, to the folder `path`.
 
     `act(observation=...)` maps a batch of raw observations to the environment's own actions. Where
     they apply it also takes `mask`, `state`, `preference` and `reward`. With a state, which starts
@@ -25,6 +25,7 @@ def export_policy(agent: ModularAgent, path: str | os.PathLike) -> None:
     `sample` takes a `seed` too, and draws from the policy. For discrete actions,
     `action_probabilities` gives the chances of that draw. For a Q network with dropout, or an
     ensemble, `q_statistics` gives the "mean" and "std" of Q.
+    If the agent is not `greedy`, `act` draws afresh at each call, and there is an `is_mixed`.
     Only an earlier export of tfa_ext, with nothing else in its folder, is ever replaced.
     """
     Exporter(agent).write(Path(path))
@@ -47,8 +48,9 @@ class Exporter:
 
 def _module_and_signature(agent: ModularAgent) -> tuple[tf.Module, Any]:
     # Only variables are attached: layers and specs would need their libraries to load.
-    module, policy = tf.Module(), agent.policy
-    interface = Interface(policy, agent.needs.lead.reward_scale)
+    module, policy, interface = tf.Module(), agent.greedy_policy, interface_of(agent)
+    if interface.is_mixed:
+        module.is_mixed = tf.Variable(True, trainable=False)
     for name, function in interface.functions().items():
         setattr(module, name, _traced(interface, name, function))
     readers = [getattr(module, x) for x in ("act", "q_statistics") if hasattr(module, x)]
@@ -68,7 +70,10 @@ def _module_and_signature(agent: ModularAgent) -> tuple[tf.Module, Any]:
     def serve(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         arguments = tf.nest.pack_sequence_as(interface.forms[0], [inputs[name] for name in specs])
         result = module.act(**arguments)
-        return named(dict(zip(("action", "state"), result if width else [result])))
+        outputs = dict(zip(("action", "state"), result if width else [result]))
+        if interface.is_mixed and not interface.layout.has_reals:
+            outputs["probabilities"] = module.action_probabilities(**arguments)
+        return named(outputs)
 
     return module, tf.function(serve, autograph=False).get_concrete_function(**specs)
 

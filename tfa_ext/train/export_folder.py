@@ -18,7 +18,14 @@ _OUR_FILES = re.compile(
     r"|variables/variables(\.index|\.data-\d+-of-\d+|_temp.*)"
 )
 _ALWAYS = {"act", "weights", "signatures"}
-_SOMETIMES = {"action_probabilities", "initial_state", "q_statistics", "sample", "tables"}
+_SOMETIMES = {
+    "action_probabilities",
+    "initial_state",
+    "q_statistics",
+    "is_mixed",
+    "sample",
+    "tables",
+}
 
 
 def require_replaceable(path: Path, is_a_runs: bool = False) -> None:

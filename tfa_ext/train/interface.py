@@ -11,6 +11,7 @@ from tf_agents.trajectories.time_step import TimeStep
 from tfa_ext import _seeds
 from tfa_ext._names import FIRST, MASK_KEY, MID
 from tfa_ext._tensors import Nest, unwrapped
+from tfa_ext.agents import ModularAgent
 from tfa_ext.distributions import ActionDistribution, Categorical, Packed, masks, split_mask
 from tfa_ext.networks import dropout
 from tfa_ext.networks.draws import Draws, mean_and_spread
@@ -22,7 +23,7 @@ _DRAWS = 100
 class Interface:
     """Translates between the arguments of an export and those of the policy.
 
-    `reward_scale` gives the unit of the network's values.
+    `reward_scale` gives the unit of the network's values. With `is_mixed`, `act` samples.
 
     Attributes:
       forms: the specs of the keyword arguments, for each way in which they may be given.
@@ -30,9 +31,12 @@ class Interface:
     """
 
     def __init__(
-        self, policy: NetworkPolicy, reward_scale: Callable[[], Any] = lambda: 1.0
+        self,
+        policy: NetworkPolicy,
+        reward_scale: Callable[[], Any] = lambda: 1.0,
+        is_mixed: bool = False,
     ) -> None:
-        self._reward_scale = reward_scale
+        self._reward_scale, self.is_mixed = reward_scale, is_mixed
         self._policy, self._state_spec = policy, dict(unwrapped(policy.policy_state_spec))
         self._preference_spec = self._state_spec.pop(PREFERENCE, None)
         self._sizes = [spec.shape.num_elements() for spec in tf.nest.flatten(self._state_spec)]
@@ -45,7 +49,8 @@ class Interface:
 
     def functions(self) -> dict[str, Callable[..., Nest]]:
         """By name. Each takes what `arguments` returns, and `sample` a seed too."""
-        functions: dict[str, Any] = {"act": self._act, "sample": self._sample}
+        functions: dict[str, Any] = {"sample": self._sample}
+        functions["act"] = self._draw_afresh if self.is_mixed else self._act
         if not self.layout.has_reals:
             functions["action_probabilities"] = self._action_probabilities
         network = self._policy.network
@@ -104,9 +109,21 @@ class Interface:
 
     def _sample(self, time_step: TimeStep, state: Nest, seed: tf.Tensor) -> Nest:
         distribution = self._distribution(time_step, state)
-        action = self.layout.unpack(
-            distribution.to_action(distribution.sample(_seeds.as_pair(seed)))
-        )
+        drawn = distribution.to_action(distribution.sample(_seeds.as_pair(seed)))
+        return self._taking(time_step, state, drawn)
+
+    def _draw_afresh(self, time_step: TimeStep, state: Nest) -> Nest:
+        """Unseeded, or an opponent could learn the draws. TFLite has only this kind of op."""
+        if self.layout.has_reals:
+            seed = tf.raw_ops.NonDeterministicInts(shape=[2], dtype=tf.int32)
+            return self._sample(time_step, state, seed)
+        logits = self._distribution(time_step, state).choices.logits
+        uniform = tf.raw_ops.RandomUniform(shape=tf.shape(logits), dtype=tf.float32)
+        gumbel = -tf.math.log(-tf.math.log(tf.maximum(uniform, 1e-20)))
+        return self._taking(time_step, state, Packed(tf.argmax(logits + gumbel, -1, tf.int32)))
+
+    def _taking(self, time_step: TimeStep, state: Nest, drawn: Packed) -> Nest:
+        action = self.layout.unpack(drawn)
         if not self._sizes:
             return unwrapped(action)
         return self._with_state(action, self._policy.step(time_step, state, None, action).state)
@@ -175,6 +192,12 @@ class Interface:
         parts = zip(tf.split(state, self._sizes, 1), tf.nest.flatten(self._state_spec))
         leaves = [tf.cast(tf.reshape(x, [-1, *spec.shape]), spec.dtype) for x, spec in parts]
         return tf.nest.pack_sequence_as(self._state_spec, leaves)
+
+
+def interface_of(agent: ModularAgent, policy: NetworkPolicy | None = None) -> Interface:
+    """`policy` stands in for the agent's greedy one."""
+    is_mixed = agent.policy is not agent.greedy_policy
+    return Interface(policy or agent.greedy_policy, agent.needs.lead.reward_scale, is_mixed)
 
 
 def batched(spec: tf.TensorSpec) -> tf.TensorSpec:

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tf_agents.policies import tf_policy
 
 from tfa_ext import _paths
 from tfa_ext._errors import InputError, require
-from tfa_ext.train.interface import Interface, named
+from tfa_ext.agents import ModularAgent
+from tfa_ext.train.interface import interface_of, named
 
 _STEPS = 100
 
 
-def convert_and_check(policy: tf_policy.TFPolicy, environment: Any, folder: Path) -> int:
+def convert_and_check(agent: ModularAgent, environment: Any, folder: Path) -> int:
     """Writes `policy.tflite` into the export. Returns how many steps all three agreed on."""
     with _paths.literal(folder) as loadable:
         model, saved = _converted(loadable), tf.saved_model.load(str(loadable))
-    interface = Interface(policy)
+    interface, policy = interface_of(agent), agent.policy
     forms = (
         saved.signatures["serving_default"],
         tf.lite.Interpreter(model_content=model).get_signature_runner(),
@@ -28,9 +28,12 @@ def convert_and_check(policy: tf_policy.TFPolicy, environment: Any, folder: Path
     for _ in range(_STEPS):
         inputs, step = interface.named_inputs(now, state), act(now, state)
         action = tf.nest.map_structure(np.asarray, step.action)
+        wanted = {"action": action}
+        if interface.is_mixed:  # Draws differ, but their chances must not.
+            wanted = {"probabilities": interface.functions()["action_probabilities"](now, state)}
         for form in forms:
             outputs = form(**inputs)
-            for name, expected in named({"action": action}).items():
+            for name, expected in named(wanted).items():
                 is_same = np.allclose(outputs[name], expected, 1e-3, 1e-3)
                 require(is_same, f"The export in '{folder}' differs from the policy in {name}.")
         now, state = environment.step(action), step.state

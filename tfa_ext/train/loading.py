@@ -20,7 +20,7 @@ from tfa_ext.config import isolation, results
 from tfa_ext.config.reader import Config
 from tfa_ext.policies.base import POLICY, AgentContext, NetworkPolicy
 from tfa_ext.train.folder import RunFolder, Which
-from tfa_ext.train.interface import Interface, batched
+from tfa_ext.train.interface import batched, interface_of
 from tfa_ext.train.scoring import own_global_randomness
 from tfa_ext.train.sources import EnvironmentSource, make_part
 
@@ -32,7 +32,7 @@ class Run:
     `state`, `preference` and `reward`. Only those that suit the agent exist.
 
     Attributes:
-      act: the greedy actions, and with a state, (actions, the next state).
+      act: the actions of the agent's `policy`, and with a state, (actions, the next state).
       sample: likewise, drawn from the policy with a `seed`. A Q agent's policy is its greedy one.
       action_probabilities: [B, n], for discrete actions.
       values: [B], the expected discounted return, with a last axis for any vector reward.
@@ -54,7 +54,7 @@ class Run:
         context = AgentContext(agent.preprocessing, companions, records=False)
         specs = agent.time_step_spec, agent.action_spec
         self._policy = NetworkPolicy(*specs, agent.networks[POLICY], seed=0, context=context)
-        self._interface = Interface(self._policy, agent.needs.lead.reward_scale)
+        self._interface = interface_of(agent, self._policy)
         functions = self._interface.functions()
         functions |= {"values": self._values} if self._givers("value") else {}
         functions |= {"q_values": self._q_values} if self._givers("action_value") else {}

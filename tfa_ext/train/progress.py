@@ -11,7 +11,6 @@ import tensorflow as tf
 import tqdm
 from tf_agents.metrics import py_metric
 
-from tfa_ext._names import LAST
 from tfa_ext.replay.rows import RowFormat
 from tfa_ext.train.collection import EpisodeTally
 from tfa_ext.train.infos import InfoMeans, take_endings
@@ -139,6 +138,7 @@ class Progress:
 
     def set_state(self, state: dict[str, Any], episodes_go_on: bool) -> None:
         vars(self._tally).update(state["tally"])
+        self._tally.lengths = self._tally.lengths.clip(0)  # Some runs hold -1 before a boundary.
         self._skipped, self._figures = state["skipped"], state["figures"]
         self._earlier_seconds = state["wall_seconds"]
         self._untallied = [rows.view(self._format.dtype) for rows in state["untallied"]]
@@ -157,7 +157,7 @@ class Progress:
         if self._untallied:
             parts, self._untallied = [rows.view(self._format.raw) for rows in self._untallied], []
             rows = np.concatenate(parts).view(self._format.dtype)
-            self._tally.add(self._format.rewards(rows), rows["next_step_type"] == LAST)
+            self._tally.add(rows, self._format)
 
 
 def _with_tensors(observer: Any) -> Callable[..., Any]:

@@ -19,7 +19,10 @@ _MOST_FRAMES, _MILLISECONDS = 1000, 30
 def write_gif(policy: tf_policy.TFPolicy, path: str | os.PathLike, seed: int) -> None:
     """Plays the Gymnasium task that gin names."""
     bound = gin.get_bindings("tfa_ext.load_environment")
-    require(bound.get("name"), "A GIF needs a Gymnasium task, named by load_environment.name.")
+    require(
+        bound.get("name") and not bound.get("suite"),
+        "A GIF needs a Gymnasium task, named by load_environment.name.",
+    )
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
         os.environ.setdefault(driver, "dummy")
     arguments = {**(bound.get("env_kwargs") or {}), "render_mode": "rgb_array"}

@@ -126,10 +126,10 @@ class Trainer:
         self._build(agent, schedule)
         self._eval_source = self._evaluation_source(None if is_own else eval_environment)
         arguments = self.agent.policy, eval_step_cap
-        self._evaluator = make_part(
+        self.evaluator = make_part(
             evaluator or Evaluator, Evaluator, "evaluator", *arguments, info_keys=info_keys
         )
-        self._scoring = Scoring(self.agent, self._eval_source, self._evaluator, front, seed)
+        self._scoring = Scoring(self.agent, self._eval_source, self.evaluator, front, seed)
         if not (is_own or self._is_shared):
             self._scoring.try_out()
         self._best = KeepBest(self._folder, self._scoring, eval_episodes)
@@ -139,6 +139,7 @@ class Trainer:
             self.environment, self.schedule.collected, observers, metrics, info_keys
         )
         self._stop_reason: str | None = None
+        self._own_score: float | None = None
         self._logged, self._scores = 0, dict[str, Any]()
         bindings.warn_of_unused(["load_environment.batch_size"] * self._source.is_batched_here)
         settings = {**bindings.settings(), "seed": str(seed), "environments": str(width)}
@@ -187,11 +188,16 @@ class Trainer:
         self._folder.restore(self.agent, checkpoint)
 
     def evaluate(self, episodes: int, seed: int = 0) -> np.ndarray:
-        """The greedy policy's return in each of at least `episodes` episodes."""
+        """The policy's return in each of at least `episodes` episodes."""
         return self._scoring.play(f"evaluation {seed}", episodes).returns
 
     def score(self, returns: np.ndarray) -> float:
-        """The mean of an evaluation's returns, or for vector rewards their scalarizer's score."""
+        """The mean of an evaluation's returns, or for vector rewards their scalarizer's score.
+
+        Where the evaluator has a score of its own, it is that of the run's last evaluation.
+        """
+        if self._own_score is not None:
+            return self._own_score
         scalarizer = self.agent.scalarizer
         return scalarizer.score(returns) if scalarizer else float(returns.mean())
 
@@ -288,11 +294,11 @@ class Trainer:
         is_last = steps >= self._steps
         self.schedule.clock.sync()
         if is_last or (interval and steps // interval > self._logged // interval):
-            row |= self._evaluate()
+            row |= self._evaluate(row)
         reason = self._callbacks.on_row(self, self._by_objective(row))
         self._stop_reason = "steps" if is_last else reason
         if self._stop_reason and "eval_return_mean" not in row:
-            row |= self._evaluate()
+            row |= self._evaluate(row)
         self._logs.add(self._by_objective(row))
         self._logged = steps
 
@@ -302,14 +308,15 @@ class Trainer:
             row |= {f"{key}/{name}": figure for name, figure in zip(names, row.pop(key, ()))}
         return row
 
-    def _evaluate(self) -> dict[str, Any]:
+    def _evaluate(self, row: dict[str, Any]) -> dict[str, Any]:
         returns, capped = self._scoring.play(
             f"evaluation at {self._loop.steps}", self._eval_episodes
         )
         metrics = {"eval_return_mean": returns.mean(0), "eval_return_std": returns.std(0)}
-        metrics |= self._evaluator.metrics
+        metrics |= self.evaluator.metrics
         self._scores = {name: np.asarray(figure).tolist() for name, figure in metrics.items()}
         self._scores |= {"eval_episodes": len(returns), "eval_episodes_capped": capped}
+        self._own_score = self.evaluator.score_of(row | metrics)
         self._callbacks.on_evaluation(self, returns)
         if self._is_shared:
             self._loop.restart_episodes()

@@ -1,0 +1,177 @@
+"""Loads a game, as an environment in which each member of the batch is one seat at a table."""
+
+import functools
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from tf_agents.environments import py_environment
+
+from tfa_ext import _seeds
+from tfa_ext._configurable import configurable
+from tfa_ext._errors import InputError, require, suggestion
+from tfa_ext._gym.reading import Description, Outcome
+from tfa_ext._gym.tasks import unstack
+from tfa_ext._limits import MOST_COPIES, require_within
+from tfa_ext.environments.loader import GymnasiumEnvironment
+from tfa_ext.games import open_spiel
+from tfa_ext.games.petting_zoo import ParallelGame, TurnBasedGame
+from tfa_ext.games.rules import Game, from_extra
+from tfa_ext.games.setting import Setting, seed_from
+from tfa_ext.games.table import Player, Table, advance
+
+
+@configurable
+def load_game(
+    name: Any,
+    *,
+    batch_size: int = 1,
+    seed: int | None = None,
+    wrappers: Sequence[Callable[[Any], Any]] = (),
+    env_kwargs: Mapping[str, Any] | None = None,
+    teams: Sequence[Sequence[str]] | None = None,
+    others: Any = "random",
+) -> py_environment.PyEnvironment:
+    """Returns a game for `SelfPlay` and `Strength`.
+
+    A transition runs from one of a player's turns to its next, and its reward is all that the
+    player was paid in between. Masks are found in the observation or in `info`. Under a stock
+    driver, each member of the batch takes the teams' seats in rotation, and `others` the rest.
+
+    Args:
+      name: `module:function`, or the function itself, which makes a turn-based or parallel
+        PettingZoo environment or an OpenSpiel game; or the name of one of OpenSpiel's.
+      wrappers: each is called on each copy of the game, innermost first.
+      env_kwargs: for the function, or OpenSpiel's parameters.
+      teams: the players that the policy plays, as a list for each side. By default it plays all,
+        each for itself. They need the same spaces.
+      others: the opponent that plays whoever is in no team. An opponent is "random"; "mcts:N", a
+        search with N simulations; the folder of a run or an export; or a function that maps a
+        batch of observations and their bool masks, or None, to a batch of actions.
+    """
+    require_within("load_game.batch_size", batch_size, 1, MOST_COPIES)
+    make, arguments, made = _maker(name), dict(env_kwargs or {}), dict[int, Any]()
+
+    def make_game() -> Game:
+        try:
+            game = make(**arguments)
+        except ModuleNotFoundError as error:
+            raise InputError(f"Cannot load '{name}': {error}.") from None
+        except TypeError as error:
+            if not arguments:
+                raise
+            raise InputError(f"env_kwargs do not fit: {error}.") from None
+        game = functools.reduce(lambda inner, wrapper: wrapper(inner), wrappers, game)
+        if hasattr(game, "new_initial_state"):
+            return open_spiel.OpenSpielGame(game)
+        inner = getattr(game, "unwrapped", game)
+        require(
+            id(inner) not in made, "The function gave the same game twice: let it make a new one."
+        )
+        made[id(inner)] = inner
+        return _from_petting_zoo(game)
+
+    return GameEnvironment(Setting(make_game, teams, others, _seeds.resolve(seed)), batch_size)
+
+
+def _maker(name: Any) -> Callable[..., Any]:
+    if callable(name):
+        return name
+    require(
+        isinstance(name, str), f"Give a game's name, or a function that makes one, not {name!r}."
+    )
+    module, colon, function = name.partition("(")[0].rpartition(":")
+    if not colon:
+        load = functools.cache(lambda: open_spiel.load_rules(name, {}))
+        return lambda **given: open_spiel.load_rules(name, given) if given else load()
+    if module.partition(".")[0] == "pettingzoo":
+        from_extra("pettingzoo")
+    try:
+        found = importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"Cannot load '{name}': {error}. Install it, or run from its folder."
+        ) from None
+    require(
+        callable(getattr(found, function, None)),
+        f"The module {module} has no function '{function}'.{suggestion(function, dir(found))}",
+    )
+    return getattr(found, function)
+
+
+def _from_petting_zoo(env: Any) -> Game:
+    pettingzoo = from_extra("pettingzoo")
+    require(
+        isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv),
+        f"Expected a PettingZoo environment or an OpenSpiel game, but got {env!r:.80}.",
+    )
+    require(hasattr(env, "possible_agents"), "The game must list its players in possible_agents.")
+    return TurnBasedGame(env) if isinstance(env, pettingzoo.AECEnv) else ParallelGame(env)
+
+
+class GameEnvironment(GymnasiumEnvironment):
+    def __init__(self, setting: Setting, batch_size: int) -> None:
+        self.setting = setting
+        super().__init__(_SingleSeats(setting, batch_size), batch_size)
+
+
+class _Caller(Player):
+    """Stands for whoever steps the environment."""
+
+    sees_ends = True
+
+
+class _SingleSeats:
+    """Has the methods of `Tasks`. A game is dropped when its caller's part in it is over."""
+
+    def __init__(self, setting: Setting, size: int) -> None:
+        self._setting, self._turns, self.close = setting, setting.reader(size), setting.close
+        self._random, self._caller = np.random.default_rng(setting.seed), _Caller()
+        self._others, self._tables = setting.opponent(setting.others, self._random), list[Table]()
+        self._games = list(range(size))  # Which sets the caller's seat at each table.
+
+    def describe(self) -> Description:
+        return self._turns.reader.description
+
+    def reset(self) -> Outcome:
+        self._tables = self._tables or list(map(self._setting.table, range(self._turns.width)))
+        for table in self._tables:
+            self._begin(table)
+        return self._played_on()
+
+    def step(self, actions: Any) -> Outcome:
+        for table, action in zip(self._tables, unstack(self._turns.action_space, actions)):
+            if table.turn.is_last:
+                self._begin(table)
+            else:
+                table.play(action)
+        return self._played_on()
+
+    def get_state(self) -> Any:
+        raise NotImplementedError("Only SelfPlay saves games in progress.")
+
+    def take_endings(self) -> list[Any]:
+        return []
+
+    def has(self, name: str) -> bool:
+        return False
+
+    def render(self) -> Any:
+        raise NotImplementedError("Render a copy of the game itself.")
+
+    def _begin(self, table: Table) -> None:
+        setting, others = self._setting, self._others
+        seat = setting.seats[self._games[table.number] % len(setting.seats)]
+        self._games[table.number] += 1
+        table.begin(seed_from(self._random), setting.seating([seat], self._caller, others, others))
+
+    def _played_on(self) -> Outcome:
+        while waiting := [x for x in self._tables if not self._is_callers(x)]:
+            advance(waiting)
+        return self._turns.outcome(self._tables)
+
+    def _is_callers(self, table: Table) -> bool:
+        if table.turn is None:  # It ended before the caller had moved.
+            self._begin(table)
+        return table.seated[table.turn.seat] is self._caller

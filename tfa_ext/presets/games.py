@@ -1,0 +1,74 @@
+"""Presets for games in which the best strategy is a mixed one."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tf_agents.trajectories.time_step import TimeStep
+
+from tfa_ext._configurable import configurable
+from tfa_ext._tensors import Nest
+from tfa_ext.agents import ModularAgent, Stage
+from tfa_ext.estimators import Estimator, ValueBootstrap
+from tfa_ext.networks import Network, PolicyNetwork, Preprocessing, StateValueNetwork
+from tfa_ext.objectives import Entropy, KlTowards, PolicyGradient, StateValue
+from tfa_ext.optimizers import Gradient, Minibatches, Synchronization
+from tfa_ext.presets._shared import passed_on
+from tfa_ext.schedules import Count, Parameter
+
+
+@configurable
+def nash_ppo(
+    time_step_spec: TimeStep,
+    action_spec: Nest,
+    *,
+    observation_and_action_constraint_splitter: Callable[[Any], Any] | None = None,
+    seed: int | None = None,
+    network: Any = None,
+    baseline: Any = None,
+    learning_rate: Parameter = 3e-4,
+    epochs: Count = 4,
+    minibatches: int = 4,
+    clip: Parameter = 0.2,
+    discount: float = 1.0,
+    gae_lambda: Parameter = 0.95,
+    magnet_weight: Parameter = 0.2,
+    magnet_rate: Parameter = 0.02,
+    entropy_weight: Parameter = 0.01,
+    value_weight: Parameter = 0.5,
+    max_gradient_norm: Parameter | None = 0.5,
+    preprocessing: Preprocessing | None = None,
+) -> ModularAgent:
+    """PPO plus `magnet_weight` * KL(pi || magnet), where the magnet is a slow copy of pi.
+
+    In a two-player zero-sum game, plain self-play circles round a mixed equilibrium. The pull
+    turns that into a spiral inwards, and it vanishes once the magnet has caught up. See Sokota et
+    al. (2023) on magnetic mirror descent. After each update the magnet's weights move by
+    `magnet_rate` towards the policy's. Advantages are normalised, which sets the pull's unit.
+    The agent is not `greedy`: it is evaluated and exported as a policy that samples.
+    """
+    network = network if isinstance(network, Network) else PolicyNetwork(network)
+    objective = PolicyGradient(clip=clip) + KlTowards("magnet") * magnet_weight
+    objective += Entropy() * entropy_weight + StateValue().on("baseline") * value_weight
+    estimator = Estimator(
+        discount,
+        bootstrap=ValueBootstrap(),
+        lambda_=gae_lambda,
+        advantage=True,
+        normalize_advantages=True,
+        scale_rewards=True,
+    )
+    optimizer = Minibatches(Gradient(None, learning_rate, max_gradient_norm), epochs, minibatches)
+    return ModularAgent(
+        time_step_spec,
+        action_spec,
+        network=network,
+        baseline=baseline or StateValueNetwork(),
+        networks={"magnet": network.copy()},
+        stages=[
+            Stage(optimizer, objective, estimator, ["policy", "baseline"]),
+            Stage(Synchronization(1, magnet_rate), networks=["magnet"], sources=["policy"]),
+        ],
+        preprocessing=preprocessing,
+        greedy=False,
+        **passed_on(observation_and_action_constraint_splitter, seed, None),
+    )
