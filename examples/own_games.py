@@ -12,11 +12,11 @@ from pettingzoo import AECEnv, ParallelEnv
 class TakeAway(AECEnv):
     """Players take 1, 3 or 4 stones in turn from a heap of up to 24. Who takes the last wins."""
 
-    metadata = {"name": "take_away", "render_modes": ["ansi"]}
-    possible_agents = ["first", "second"]
     TAKES, MOST = np.array([1, 3, 4]), 24
 
     def __init__(self, render_mode=None):
+        self.metadata = {"name": "take_away", "render_modes": ["ansi"]}
+        self.possible_agents = ["first", "second"]
         self.render_mode, self._random = render_mode, np.random.default_rng()
 
     def observation_space(self, agent):
@@ -60,9 +60,10 @@ class RockPaperScissors(ParallelEnv):
     The one equilibrium plays rock, paper and scissors with the chances 1/3, 1/2 and 1/6.
     """
 
-    metadata = {"name": "rock_paper_scissors"}
-    possible_agents = ["left", "right"]
     STAKES = ((0, -1, 3), (1, 0, -2), (-3, 2, 0))
+
+    def __init__(self):
+        self.metadata, self.possible_agents = {"name": "rock_paper_scissors"}, ["left", "right"]
 
     def observation_space(self, agent):
         return spaces.Box(0, 1, (1,))

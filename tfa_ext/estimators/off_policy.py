@@ -93,14 +93,13 @@ class Retrace(Estimator):
         baseline: Any,
         rows: Callable[..., Outputs],
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        outputs = rows(0, -1)
+        # The first step's rho is never read, so the bootstrap's own evaluation serves, rolled on.
+        outputs = rows(1, None)
         taken, best = outputs.batch.steps.action.choices, outputs.greedy_action().choices
         taken = taken if best.shape.rank == 3 else taken[:, :, tf.newaxis]
         is_greedy = tf.reshape(tf.reduce_all(taken == best, -1), [-1, *best.shape[1:-1], 1][:3])
-        rho, value = (
-            tf.cast(is_greedy, tf.float32) * tf.ones_like(reward),
-            tf.roll(next_value, 1, 1),
-        )
+        next_rho = tf.cast(is_greedy, tf.float32) * tf.ones_like(reward)
+        rho, value = tf.roll(next_rho, 1, 1), tf.roll(next_value, 1, 1)
         # Where rho is not 0 the action was the greedy one, and so its Q is the state's value.
         rates = discount, rho, schedules.value(self._lambda)
         targets = returns.retrace(reward, value, value, next_value[:, -1], *rates, axis=1)
