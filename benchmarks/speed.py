@@ -31,6 +31,11 @@ WORK = {
     "sac": (1_000, "benchmarks/published_sac.gin", [SB3]),
     "lstm": (5_000, f"ppo_lstm_cartpole {NO_VELOCITY}", [CONTRIB]),
     "minatar": (15_000, "benchmarks/minatar.gin", [SB3]),
+    "tictactoe": (
+        60_000,
+        "self_play_tictactoe",
+        [f"masked_self_play {x}" for x in ("opponent", "alone")],
+    ),
 }
 
 

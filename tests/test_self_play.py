@@ -137,7 +137,8 @@ def test_the_magnet_pulls_by_the_kl_and_follows_at_its_rate():
     assert_allclose(agent.loss(data).loss, 0.5 * np.log(0.5 / 0.8) + 0.5 * np.log(0.5 / 0.2), 1e-5)
     agent.train(data)
     own, magnet = (
-        predict(agent, x, [[0.0]]).distribution.choices.logits for x in ("policy", "magnet")
+        predict(agent, x, tf.zeros([1, 1])).distribution.choices.logits
+        for x in ("policy", "magnet")
     )
     assert own[0, 0, 0] > own[0, 0, 1]
     assert_allclose(magnet[0, 0], 0.75 * np.log([0.8, 0.2]) + 0.25 * own[0, 0], 1e-5)

@@ -135,7 +135,7 @@ def deep_thompson_dqn(
     learning_rate: Parameter = 1e-3,
     optimizer: Any = None,
     discount: PerReward = 0.99,
-    horizon: int = 3,
+    horizon: int = 2,
     huber: float | None = None,
     double: bool = True,
     target_period: Count = 25,
