@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import gin
 import numpy as np
 
 from tfa_ext.cli import startup
@@ -49,15 +50,16 @@ class Sea(NamedTuple):
 
 class Control(NamedTuple):
     task: str
+    binding: str = ""
 
     def __str__(self):
-        return f"{self.task}, 100,000 steps"
+        return f"{self.task}, 100,000 steps" + f", `{self.binding}`" * bool(self.binding)
 
     def measure(self, folder, seed, bindings):
         from benchmarks import play
         from tfa_ext.train import Trainer
 
-        Config([FILE], bindings).apply()
+        Config([FILE], [*filter(None, [self.binding]), *bindings]).apply()
         Trainer(folder, self.task, seed=seed, eval_interval=0, progress=False).run()
         return play.play(str(folder / "policy"), self.task).mean()
 
@@ -67,7 +69,7 @@ ROWS = [
     Sea(30, 3000),
     Sea(10, 5000, stochastic=True),
     Control("CartPole-v1"),
-    Control("MountainCar-v0"),
+    Control("MountainCar-v0", "deep_thompson_dqn.target_period = 4"),
 ]
 
 
@@ -76,6 +78,7 @@ def measured(root, row, seed, bindings):
     record = folder.with_suffix(".json")
     if not record.exists():
         shutil.rmtree(folder, ignore_errors=True)
+        gin.clear_config()
         record.write_text(json.dumps(float(row.measure(folder, seed, bindings))))
         shutil.rmtree(folder)
     return json.loads(record.read_text())
@@ -86,6 +89,7 @@ def step_seconds(folder, preset):
     from tfa_ext import networks, presets
     from tfa_ext.train import Trainer
 
+    gin.clear_config()
     Config([FILE], ["STEPS = 20000"]).apply()
     agent = functools.partial(
         getattr(presets, preset),

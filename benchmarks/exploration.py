@@ -1,4 +1,4 @@
-"""Five ways to explore on one Double DQN: `python -m benchmarks.exploration`. It can be resumed."""
+"""Six ways to explore on one Double DQN: `python -m benchmarks.exploration`. It can be resumed."""
 
 import argparse
 import functools
@@ -19,6 +19,7 @@ KNOBS = {
     "softmax": (0.03, 0.3, 3.0),
     "dropout per step": (0.02, 0.1, 0.3),
     "dropout per episode": (0.02, 0.1, 0.3),
+    "dropout on a prior": (0.3, 3.0, 10.0),
     "ensemble": (0.3, 3.0, 10.0),
 }
 SEEDS, TUNING_SEED = range(5), 100
@@ -46,6 +47,10 @@ def make_agent(method, knob, is_control, steps):
     if method == "ensemble":
         network = networks.EnsembleQNetwork(prior_scale=knob)
         return functools.partial(presets.bootstrapped_dqn, network=network, **shared)
+    if method == "dropout on a prior":
+        trunk = networks.Trunk((64, 64), "relu", orthogonal=False)
+        shared["network"] = networks.PriorDropoutQNetwork(trunk, prior_scale=knob)
+        return functools.partial(presets.deep_thompson_dqn, retrace=None, **shared)
     rate = knob if method.startswith("dropout") else 0.0
     shared["network"] = networks.Trunk((64, 64), "relu", hidden_dropout=(0, rate), orthogonal=False)
     if rate:
@@ -133,14 +138,14 @@ def describe(task, knob, figures):
     return f"{len(solved)} of {len(figures)}{spread} ({knob})"
 
 
-def draw(results, path):
+def draw(results, methods, path):
     from matplotlib.figure import Figure
 
     picture = Figure((11, 5), layout="constrained")
     for axes, (task, (steps, measure)) in zip(
         picture.subplots(2, 3, sharey=True).flat, TASKS.items()
     ):
-        for method in reversed(KNOBS):
+        for method in reversed(methods):
             figures = results[task, method][1]
             if np.isinf(figures).any():
                 limit = steps / int(task.split()[-1])
@@ -157,6 +162,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--root_dir", type=Path, default=Path("runs/exploration"))
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
+    parser.add_argument("--methods", nargs="+", choices=KNOBS, default=list(KNOBS))
     flags = parser.parse_args()
     flags.root_dir.mkdir(parents=True, exist_ok=True)
     # Compiled programs are never freed, so workers are replaced now and then.
@@ -164,19 +170,19 @@ def main():
         flags.jobs, startup.load_library, (), 20
     ) as pool:
         results = {}
-        for task, method in itertools.product(TASKS, KNOBS):
+        for task, method in itertools.product(TASKS, flags.methods):
             smaller = results.get((f"Deep Sea {SEA_SIZES[1]}", method))
             is_hopeless = task == f"Deep Sea {SEA_SIZES[2]}" and np.isinf(smaller[1]).all()
             results[task, method] = (
                 (None, np.array([])) if is_hopeless else study(pool, flags.root_dir, task, method)
             )
-    print("| Task |", " | ".join(KNOBS), "|\n" + "|---" * (len(KNOBS) + 1) + "|")
+    print("| Task |", " | ".join(flags.methods), "|\n" + "|---" * (len(flags.methods) + 1) + "|")
     for task, (_, measure) in TASKS.items():
-        cells = (describe(task, *results[task, method]) for method in KNOBS)
+        cells = (describe(task, *results[task, method]) for method in flags.methods)
         print(f"| {task}: {measure} |", " | ".join(cells), "|")
     seconds = sum(json.loads(p.read_text())["seconds"] for p in flags.root_dir.glob("*.json"))
     print(f"\n{seconds / 3600:.1f} core-hours, tuning included.")
-    draw(results, flags.root_dir / "exploration.png")
+    draw(results, flags.methods, flags.root_dir / "exploration.png")
 
 
 if __name__ == "__main__":
