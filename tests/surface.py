@@ -16,7 +16,7 @@ METHODS = {
     "Bootstrap": "__call__ baseline",
     "Callback": "on_start on_evaluation on_row on_end get_state set_state",
     "CompiledEnvironment": "start advance observe",
-    "Evaluator": "__call__",
+    "Evaluator": "__call__ score_of",
     "Loop": "iterate most_steps metrics restart_episodes get_state set_state",
     "Memory": "build add sample get_state set_state",
     "Network": "_build_head _head named_parts",

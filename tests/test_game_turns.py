@@ -14,7 +14,7 @@ from tf_agents.policies.py_tf_eager_policy import PyTFEagerPolicy
 from tests.helpers import FIRST, LAST, linear
 from tests.toy_games import Forgetful, Heist, Scripted, Together, mask_at
 from tfa_ext import InputError, environments, presets
-from tfa_ext.games import SelfPlay, load_game
+from tfa_ext.games import SelfPlay, Strength, load_game
 from tfa_ext.policies import MaskedRandomPolicy
 from tfa_ext.train import UpdateSchedule
 
@@ -162,6 +162,12 @@ def test_opponents_get_their_shares_of_the_games_in_batches():
     assert_allclose(np.sum(sizes, 0)[1], 3 * 60 * 2 / 3, atol=4)  # It is b in two games of three.
 
 
+def try_out(opponent):
+    environment = load_game(Together)
+    policy = MaskedRandomPolicy(environment.time_step_spec(), environment.action_spec())
+    Strength(policy, 9, [opponent]).try_out(environment)
+
+
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
@@ -175,8 +181,8 @@ def test_opponents_get_their_shares_of_the_games_in_batches():
         (lambda: load_game("khun_poker"), "Did you mean 'kuhn_poker'"),
         (lambda: load_game("kuhn_poker(decks=2)"), "Unknown parameter 'decks'"),
         (lambda: load_game("tests.toy_games:Hiest"), "Did you mean 'Heist'"),
-        (lambda: load_game("kuhn_poker", others="mcts"), "nothing is hidden"),
-        (lambda: load_game("kuhn_poker", others="nowhere"), "a finished run or an export"),
+        (lambda: load_game("kuhn_poker", others="mcts").reset(), "nothing is hidden"),
+        (lambda: try_out("nowhere"), "a finished run or an export"),
         (lambda: environments.load(Heist), "add self_play.gin"),
         (lambda: environments.load("tests.toy_games:Heist"), "add self_play.gin"),
         (lambda: SelfPlay(0.6, [("random", 0.6)]), "more than 1"),

@@ -128,14 +128,16 @@ class _SingleSeats:
     def __init__(self, setting: Setting, size: int) -> None:
         self._setting, self._turns, self.close = setting, setting.reader(size), setting.close
         self._random, self._caller = np.random.default_rng(setting.seed), _Caller()
-        self._others, self._tables = setting.opponent(setting.others, self._random), list[Table]()
+        self._tables: list[Table] = []
         self._games = list(range(size))  # Which sets the caller's seat at each table.
 
     def describe(self) -> Description:
         return self._turns.reader.description
 
     def reset(self) -> Outcome:
-        self._tables = self._tables or list(map(self._setting.table, range(self._turns.width)))
+        if not self._tables:  # Not before, so that a run opens even if its opponents are gone.
+            self._others = self._setting.opponent(self._setting.others, self._random)
+            self._tables = list(map(self._setting.table, range(self._turns.width)))
         for table in self._tables:
             self._begin(table)
         return self._played_on()

@@ -80,6 +80,11 @@ class Strength(Evaluator):
         self.metrics = self._shares() | self._exploitability(setting)
         return self._scores(returns, capped)
 
+    def try_out(self, environment: Any) -> None:
+        setting = setting_of(environment, "Strength")
+        for opponent in (setting.others, *(self._opponents or ())):
+            setting.opponent(opponent, np.random.default_rng(0))
+
     def score_of(self, row: Mapping[str, Any]) -> float | None:
         name = self._follows or next((x for x in ("exploitability", "points") if x in row), None)
         if name is None:

@@ -41,6 +41,9 @@ class Evaluator:
         self._actors: dict[int, Actor] = {}
         self._random = np.random.default_rng(0)
 
+    def try_out(self, environment: Any) -> None:
+        """Called before training, so that a mistake need not wait for the first evaluation."""
+
     def score_of(self, row: Mapping[str, Any]) -> float | None:
         """What `best/` and early stopping follow, given the logged row. None is the mean return."""
         return None

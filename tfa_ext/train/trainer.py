@@ -168,6 +168,7 @@ class Trainer:
                     self._repair()
                     return result
             export_folder.require_replaceable(self._folder.policy, is_a_runs=True)
+            self.evaluator.try_out(self.environment)
             self.schedule.memory.open(self.root_dir)
             if not self.has_actors:
                 stack.callback(self.schedule.memory.close)
