@@ -56,9 +56,14 @@ def distance_from_equilibrium(policy):
     return np.abs(chances - np.array([1 / 3, 1 / 2, 1 / 6])).max()
 
 
-def _view(state, tensor):
-    mask = np.array([state.legal_actions_mask()], bool)
-    return {"observation": np.float32([getattr(state, tensor)()]), "mask": mask}
+def _view(state, observation):
+    return {"observation": observation[np.newaxis], "mask": np.bool_([state.legal_actions_mask()])}
+
+
+def _as_in_petting_zoo(state):
+    """OpenSpiel has the opponent's plane first, and the bottom row first."""
+    planes = np.int8(state.observation_tensor()).reshape(3, 6, 7)
+    return _view(state, planes[[1, 0], ::-1].transpose(1, 2, 0))
 
 
 def exploitability(name, policy):
@@ -69,7 +74,8 @@ def exploitability(name, policy):
 
     table = TabularPolicy(game := pyspiel.load_game(name))
     for row, state in zip(table.action_probability_array, table.states):
-        row[:] = policy.action_probabilities(**_view(state, "information_state_tensor"))[0]
+        seen = _view(state, np.float32(state.information_state_tensor()))
+        row[:] = policy.action_probabilities(**seen)[0]
     return exploitability.exploitability(game, table)
 
 
@@ -86,7 +92,7 @@ def connect_four_wins(policy):
             state = game.new_initial_state()
             while not state.is_terminal():
                 if state.current_player() == seat:
-                    state.apply_action(int(policy.act(**_view(state, "observation_tensor"))[0]))
+                    state.apply_action(int(policy.act(**_as_in_petting_zoo(state))[0]))
                 else:
                     state.apply_action(bot.step(state))
             wins[i] += state.returns()[seat] > 0

@@ -322,9 +322,11 @@ class ModularAgent(tf_agent.TFAgent):
 
 def _sampling(greedy: NetworkPolicy, seed: int) -> SamplingPolicy:
     require("table" not in greedy.network.gives, "A Q table has no chances: leave greedy on.")
+    # Whatever gin says of exploration is not meant for this one.
+    plain: dict[str, Any] = dict.fromkeys(("epsilon", "action_noise", "weight_noise"), 0.0)
     return SamplingPolicy(
         *(greedy.time_step_spec, greedy.action_spec, greedy.network),
-        *(1.0, 0.0, 0.0, 0.0, 1),  # Whatever gin says of exploration is not meant for this one.
+        **plain | {"temperature": 1.0, "longest_repeat": 1},
         seed=_seeds.derive(seed, "deployed"),
         context=AgentContext(greedy.preprocessing, {}, False),
     )

@@ -82,6 +82,7 @@ class CheckedEnvironment(wrappers.PyEnvironmentBaseWrapper):
             for spec in tf.nest.flatten(specs)
         ]
         self._endings = Endings()
+        self._current_time_step: Any = None
         self._is_bandit = isinstance(_innermost(environment), _BANDITS)
         inner = environment.inner if isinstance(environment, SteppedTFEnvironment) else environment
         is_scalar = getattr(self._spec.reward, "shape", None) == ()
@@ -161,7 +162,7 @@ class CheckedEnvironment(wrappers.PyEnvironmentBaseWrapper):
         return self._reset()
 
     def _note_endings(self, before: TimeStep, now: TimeStep) -> None:
-        regrets = self._best and np.asarray(self._best(before.observation)) - now.reward
+        regrets: Any = self._best and np.asarray(self._best(before.observation)) - now.reward
         for i in np.flatnonzero(now.step_type == LAST).tolist():
             self._note_ending(i, {"regret": regrets[i]} if self._best else {})
 

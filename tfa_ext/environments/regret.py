@@ -41,7 +41,8 @@ def best_reward(bandit: Any) -> Best | None:
 
 
 def _asked(method: Callable[..., Any]) -> Best:
-    return method if inspect.signature(method).parameters else lambda _: method()
+    takes_contexts = bool(inspect.signature(method).parameters)
+    return lambda contexts: method(contexts) if takes_contexts else method()
 
 
 def _can_drop_noise(function: Callable[..., Any]) -> bool:

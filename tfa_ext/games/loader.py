@@ -174,6 +174,6 @@ class _SingleSeats:
         return self._turns.outcome(self._tables)
 
     def _is_callers(self, table: Table) -> bool:
-        if table.turn is None:  # It ended before the caller had moved.
+        if not table.turn:  # It ended before the caller had moved.
             self._begin(table)
         return table.seated[table.turn.seat] is self._caller

@@ -22,7 +22,7 @@ def is_legal(space: spaces.Space, turn: Turn, action: Any) -> bool:
 
 
 def legal_moves(space: spaces.Discrete, turn: Turn) -> list[int]:
-    return _values(int(space.start), int(space.n), _mask_of(space, turn))
+    return _values(space.start, space.n, _mask_of(space, turn))
 
 
 def _mask_of(space: spaces.Space, turn: Turn) -> Any:
@@ -34,7 +34,7 @@ def _mask_of(space: spaces.Space, turn: Turn) -> Any:
     return MaskFormat(space, mask).read([mask], ())
 
 
-def _values(start: int, count: int, mask: Any) -> list[int]:
+def _values(start: Any, count: Any, mask: Any) -> list[int]:
     if mask is not None and np.size(mask) != count:
         raise InputError(f"A mask has {np.size(mask)} entries, but the action has {count} values.")
     allowed = np.arange(count) if mask is None else np.flatnonzero(mask)
@@ -61,7 +61,7 @@ def _parts(space: Any, mask: Any) -> dict[Any, tuple[Any, Any]]:
 
 def _drawn(space: Any, mask: Any, random: np.random.Generator) -> Any:
     if isinstance(space, spaces.Discrete):
-        values = _values(int(space.start), int(space.n), mask)
+        values = _values(space.start, space.n, mask)
         return values[int(random.random() * len(values))]
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = {key: _drawn(*part, random) for key, part in _parts(space, mask).items()}
@@ -77,7 +77,7 @@ def _allows(space: Any, mask: Any, action: Any) -> bool:
     if mask is None:
         return True
     if isinstance(space, spaces.Discrete):
-        return action in _values(int(space.start), int(space.n), mask)
+        return action in _values(space.start, space.n, mask)
     if isinstance(space, spaces.Dict | spaces.Tuple):
         return all(_allows(*part, action[key]) for key, part in _parts(space, mask).items())
     return all(x in values for x, values in zip(action.flat, _components(_as_multi(space), mask)))

@@ -110,7 +110,7 @@ class _Outsider(Player):
         self._name, self._readers = name, dict[tuple[int, int], TurnReader]()
 
     def act(self, tables: Sequence[Table]) -> Iterable[Any]:
-        chosen = {}
+        chosen: dict[Table, Any] = {}
         for seat in sorted({table.turn.seat for table in tables}):
             group = [table for table in tables if table.turn.seat == seat]
             if (key := (seat, len(group))) not in self._readers:

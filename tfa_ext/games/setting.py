@@ -85,7 +85,7 @@ class Setting:
     def wait_for(self, table: Table, seats: Sequence[int], begin: Callable[[], None]) -> None:
         """Plays on, with `begin` for each new game, until one of `seats` has a turn."""
         for _ in range(_MOST_TURNS_UNSEATED):
-            if table.turn is None:
+            if not table.turn:
                 begin()
             if table.turn.seat in seats:
                 return

@@ -86,8 +86,8 @@ class Strength(Evaluator):
             setting.opponent(opponent, np.random.default_rng(0))
 
     def score_of(self, row: Mapping[str, Any]) -> float | None:
-        name = self._follows or next((x for x in ("exploitability", "points") if x in row), None)
-        if name is None:
+        name = self._follows or ("exploitability" if "exploitability" in row else "points")
+        if not (self._follows or name in row):
             return None
         require(name in row, f"Strength.follows = '{name}' needs {_NEEDS[name]}.")
         return -row[name] if name == "exploitability" else row[name]

@@ -133,7 +133,8 @@ class DropoutThompsonPolicy(NetworkPolicy):
         return blank._replace(**dict(info))
 
     def _choose(self, steps: Steps, state: Mapping[str, Nest], seed: Any) -> Choice:
-        memory, held = state.get(POLICY, ()), ()
+        memory = state.get(POLICY, ())
+        held: Any = ()
         draw = self._draws.fresh(dimensions(steps.is_first)[0], seed)
         if self._period != 1:
             held = self._hold(state[EXPLORATION], steps.is_first, draw)
