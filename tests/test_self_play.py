@@ -242,7 +242,7 @@ def test_a_users_whole_path(tmp_path, monkeypatch, capsys):
 def test_the_magnet_is_what_finds_a_mixed_equilibrium(weight, is_near, tmp_path):
     """At a constant rate, so that a falling one does not do the magnet's work."""
     bindings = ["load_environment.name = 'examples.own_games:RockPaperScissors'", "STEPS = 150000"]
-    bindings += ["SelfPlay.pool = 0.0", "rate/Linear.end = 1e-3", "nash_ppo.entropy_weight = 0.0"]
+    bindings += ["SelfPlay.pool = 0.0", "rate/Linear.end = 4e-4", "nash_ppo.entropy_weight = 0.0"]
     Config(
         ["nash_ppo.gin", "self_play.gin"],
         bindings + ["nash_ppo.magnet_weight = 0.0"] * (weight == 0),
