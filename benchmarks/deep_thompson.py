@@ -69,7 +69,7 @@ ROWS = [
     Sea(30, 3000),
     Sea(10, 5000, stochastic=True),
     Control("CartPole-v1"),
-    Control("MountainCar-v0", "deep_thompson_dqn.target_period = 4"),
+    Control("MountainCar-v0", "PriorDropoutQNetwork.prior_scale = 0.03"),
 ]
 
 
