@@ -44,7 +44,7 @@ class WithoutDropout(GreedyBootstrap):
 
 
 def spreads_after_fixed_data(prior_scale=1.0, bootstrap=None):
-    """KNOWN pays 1 and ends. START leads to MIDDLE, and that to EDGE, where nothing was tried."""
+    """KNOWN pays 1 and ends. START leads to MIDDLE, and that to EDGE, where time ran out."""
     network = PriorDropoutQNetwork(relu(64), prior_scale=prior_scale)
     specs, options = (ts.time_step_spec(tf.TensorSpec([5])), choices(0)), {"seed": 0}
     if bootstrap is None:
@@ -58,14 +58,14 @@ def spreads_after_fixed_data(prior_scale=1.0, bootstrap=None):
             network=network,
             objective=ActionValue(),
             optimizer=Gradient(None, 3e-3),
-            estimator=Estimator(1.0, 1, bootstrap, trained_steps=1),
+            estimator=Estimator(1.0, 2, bootstrap, trained_steps=1),
             baseline=network.copy(),
             baseline_optimizer=Synchronization(4),
         )
     windows = [
-        experience([1.0], STATES[[KNOWN, KNOWN]], ends={0: 0.0}),
-        experience([0.0], STATES[[START, MIDDLE]]),
-        experience([0.0], STATES[[MIDDLE, EDGE]]),
+        experience([1.0, 0.0], STATES[[KNOWN, KNOWN, KNOWN]], ends={0: 0.0}),
+        experience([0.0, 0.0], STATES[[START, MIDDLE, EDGE]], ends={1: 1.0}),
+        experience([0.0, 0.0], STATES[[MIDDLE, EDGE, KNOWN]], ends={0: 1.0}),
     ]
     batch = tf.nest.map_structure(lambda *x: tf.concat(x, 0), *windows)
     agent.jit_compile = False
@@ -129,7 +129,7 @@ def test_training_moves_all_but_the_prior_which_the_target_shares(trunk):
     agent = presets.deep_thompson_dqn(ts.time_step_spec(SCALAR), choices(1), network=trunk())
     agent.jit_compile, variables = False, agent.named_variables()
     before = {name: x.numpy() for name, x in variables.items() if "networks/policy" in name}
-    agent.train(experience([1.0], copies=2))
+    agent.train(experience([1.0, 1.0], copies=2))
     priors = [name for name in before if "/prior" in name]
     assert len(priors) >= 3
     for name in priors:

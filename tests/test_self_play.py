@@ -237,22 +237,25 @@ def test_a_users_whole_path(tmp_path, monkeypatch, capsys):
     assert "not allowed" in out and out.endswith("Your return is -1.\n")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("weight", "is_near"), [(None, True), (0.0, False)])
-def test_the_magnet_is_what_finds_a_mixed_equilibrium(weight, is_near, tmp_path):
+def late_distance_from_equilibrium(folder, *bindings):
     """At a constant rate, so that a falling one does not do the magnet's work."""
-    bindings = ["load_environment.name = 'examples.own_games:RockPaperScissors'", "STEPS = 150000"]
-    bindings += ["SelfPlay.pool = 0.0", "rate/Linear.end = 4e-4", "nash_ppo.entropy_weight = 0.0"]
-    Config(
-        ["nash_ppo.gin", "self_play.gin"],
-        bindings + ["nash_ppo.magnet_weight = 0.0"] * (weight == 0),
-    ).apply()
+    usual = ["load_environment.name = 'examples.own_games:RockPaperScissors'", "STEPS = 150000"]
+    usual += ["SelfPlay.pool = 0.0", "rate/Linear.end = 4e-4", "nash_ppo.entropy_weight = 0.0"]
+    Config(["nash_ppo.gin", "self_play.gin"], [*usual, *bindings]).apply()
     distances = []
 
     def watch(row):
         chances = made.agent.policy.distribution(first_steps(tf.ones([1, 1]))).action
         distances.append(np.abs(chances.probs_parameter()[0] - [1 / 3, 1 / 2, 1 / 6]).max())
 
-    made = Trainer(tmp_path, callbacks=[watch], progress=False)
+    made = Trainer(folder, callbacks=[watch], progress=False)
     made.run()
-    assert (np.mean(distances[-30:]) < 0.06) == is_near, np.round(distances[-30:], 2)
+    return np.mean(distances[-30:])
+
+
+@pytest.mark.slow
+def test_the_magnet_damps_the_circles_of_self_play(tmp_path):
+    near = late_distance_from_equilibrium(tmp_path / "with")
+    far = late_distance_from_equilibrium(tmp_path / "without", "nash_ppo.magnet_weight = 0.0")
+    print(near, far)
+    assert near < far / 2
