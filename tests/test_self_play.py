@@ -257,5 +257,4 @@ def late_distance_from_equilibrium(folder, *bindings):
 def test_the_magnet_damps_the_circles_of_self_play(tmp_path):
     near = late_distance_from_equilibrium(tmp_path / "with")
     far = late_distance_from_equilibrium(tmp_path / "without", "nash_ppo.magnet_weight = 0.0")
-    print(near, far)
-    assert near < far / 2
+    assert near < far / 4
