@@ -8,6 +8,7 @@ import pytest
 for name in ("OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"):
     os.environ.setdefault(name, "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # Channels-first convolutions need it.
 importlib.import_module(
     "tfa_ext._libraries"
 )  # It chooses the Keras that the tests then build with.
