@@ -11,7 +11,7 @@ STACK = $(shell $(BIN)/python -c 'import sys; print("reverb" if sys.version_info
 INSTALL = $(BIN)/pip install --quiet --constraint constraints/$(STACK).txt
 TF_AGENTS = $(if $(filter current,$(STACK)),$(INSTALL) --no-deps tf-agents==0.19.0)
 
-BENCHMARKS := speed scores published exploration deep_thompson bandits games actors fronts
+BENCHMARKS := speed scores published exploration deep_thompson bandits games offline actors fronts
 
 .PHONY: demo test test-slow lint $(BENCHMARKS)
 
@@ -45,6 +45,6 @@ $(VENV)/installed: setup.py $(wildcard constraints/*) | $(BIN)/python
 	@touch $@
 
 $(VENV)/installed-%: setup.py $(wildcard constraints/*) | $(BIN)/python
-	$(INSTALL) --editable '.[$*,multi-objective,box2d,mujoco,tuning,games]'
+	$(INSTALL) --editable '.[$*,multi-objective,box2d,mujoco,tuning,games,data]'
 	$(TF_AGENTS)
 	@touch $@ $(VENV)/installed

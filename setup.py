@@ -74,6 +74,7 @@ setup(
             "optuna>=4,<6",
             f"sqlalchemy<2; {WITH_REVERB}",  # Those of 2 that fit typing-extensions fail in Optuna.
         ],
+        "data": ["pyarrow>=16", f"pyarrow<26; {WITH_REVERB}"],  # Later ones need NumPy 2.
         "games": ["pettingzoo>=1.25,<2", "open_spiel>=1.6,<3"],
         "box2d": ["box2d>=2.3.10"],
         "mujoco": ["mujoco>=3.2", "imageio>=2.14"],

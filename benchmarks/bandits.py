@@ -1,13 +1,13 @@
 """Regret against TF-Agents' Thompson agents: `python -m benchmarks.bandits`. It can be resumed."""
 
 import argparse
-import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import tasks
+from benchmarks.commands import cached
 from benchmarks.exploration import SEEDS, TUNING_SEED, interval
 from tfa_ext.cli import startup
 from tfa_ext.config.reader import Config
@@ -101,12 +101,13 @@ def _play(agent, bandit, seed, batches, floor_steps=0):
 
 def regret(root, task, method, knob, seed):
     folder = root / f"{task}_{method.__name__}_{knob}_{seed}"
-    record = folder.with_name(f"{folder.name}.json")
-    if not record.exists():
+
+    def measure():
         shutil.rmtree(folder, ignore_errors=True)
         method(bandit := TASKS[task](), knob, seed, folder)
-        record.write_text(json.dumps(bandit.regret))
-    return json.loads(record.read_text())
+        return bandit.regret
+
+    return cached(folder.with_name(f"{folder.name}.json"), measure)
 
 
 def main():

@@ -1,5 +1,6 @@
 """How the benchmarks start tfa_ext and the peers."""
 
+import json
 import subprocess
 import sys
 import venv
@@ -22,6 +23,14 @@ def output_of(command, given=None):
     return done.stdout
 
 
+def cached(record, measure):
+    """What `measure()` gives, kept in the JSON file `record`, so that a stopped study goes on."""
+    if not record.exists():
+        record.parent.mkdir(parents=True, exist_ok=True)
+        record.write_text(json.dumps(measure()))
+    return json.loads(record.read_text())
+
+
 def task_and_steps(name):
     """What a tuned file trains on, and for how long."""
     config = Config([name])
@@ -29,11 +38,15 @@ def task_and_steps(name):
 
 
 def install_peers(folder):
+    needs = Path(__file__).parent / "peers/requirements.txt"
+    # MORL-Baselines' full set of dependencies needs a C library that Envelope does not use.
+    install(folder, ["-r", needs], ["--no-deps", "morl-baselines==1.3.0"])
+
+
+def install(folder, *steps):
+    """Makes a virtual environment, once. Each step is a list of arguments for `pip install`."""
     if not (folder / "installed").exists():
         venv.create(folder, symlinks=True, with_pip=True)
-        needs = Path(__file__).parent / "peers/requirements.txt"
-        pip = [folder / "bin/pip", "install", "--quiet"]
-        subprocess.run([*pip, "-r", needs], check=True)
-        # Its full set of dependencies needs a C library that Envelope does not use.
-        subprocess.run([*pip, "--no-deps", "morl-baselines==1.3.0"], check=True)
+        for arguments in steps:
+            subprocess.run([folder / "bin/pip", "install", "--quiet", *arguments], check=True)
         (folder / "installed").touch()

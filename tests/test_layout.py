@@ -10,7 +10,7 @@ LAYERS = [
     "policies estimators objectives",
     "agents",
     "presets",
-    "environments replay acting",
+    "environments replay acting data",
     "train games distributed",
     "configurables tuning cli __main__",
 ]

@@ -14,6 +14,7 @@ _stack.choose_keras_2()
 __all__ = [
     "InputError",
     "agents",
+    "data",
     "environments",
     "estimators",
     "games",

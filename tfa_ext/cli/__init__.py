@@ -67,8 +67,12 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument(
         "--opponent", metavar="WHO", help="in a game: random, mcts, mcts:N, a run or an export"
     )
+    evaluate.add_argument("--data", metavar="FILE", help="estimate the return from these logs")
+    evaluate.add_argument("--discount", type=float, help="for that estimate; default: 0.99")
+    _add_bindings_flag(evaluate)
     evaluate.add_argument("--gif", metavar="FILE", help="also record an episode")
     export.add_argument("--output", required=True, metavar="DIR", help="a new folder")
+    _add_record_flags(command(commands.record))
     plot = command(commands.plot)
     plot.add_argument("folders", nargs="+", metavar="DIR", help="runs, or folders that hold runs")
     plot.add_argument("--metric", default="episode_return", help="a column of metrics.csv")
@@ -80,6 +84,27 @@ def _parser() -> argparse.ArgumentParser:
     command(commands.configs).add_argument("names", nargs="*", metavar="NAME", help="or `all`")
     _add_role_flags(*map(command, (roles.server, roles.learner, roles.actor)))
     return parser
+
+
+def _add_record_flags(record: argparse.ArgumentParser) -> None:
+    record.add_argument("--root_dir", metavar="DIR", help="the run; without it, actions are random")
+    record.add_argument("--checkpoint", choices=_CHECKPOINTS, default="last", help="default: last")
+    record.add_argument("--env", metavar="ID", help="by default, the run's own task")
+    record.add_argument("--episodes", type=_count, default=100, metavar="N", help="default: 100")
+    record.add_argument(
+        "--output",
+        required=True,
+        metavar="FILE",
+        help="a new .npz, .csv, .tsv, .parquet or .tfrecord, or a folder for a Minari dataset",
+    )
+    record.add_argument(
+        "--noise",
+        type=float,
+        default=0.0,
+        help="the chance of a random choice, or a float's deviation in half-ranges; default: 0",
+    )
+    record.add_argument("--seed", type=int, default=0, metavar="S", help="for the episodes")
+    _add_bindings_flag(record)
 
 
 def _add_sweep_flags(sweep: argparse.ArgumentParser) -> None:
@@ -130,13 +155,23 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--root_dir", required=True, metavar="DIR", help="the run folder")
     parser.add_argument("--env", metavar="ID", help="a Gymnasium id, module:Id, or a game")
-    parser.add_argument("--steps", type=_count, metavar="N", help="transitions to train for")
+    parser.add_argument("--data", metavar="FILE", help="learn from these logs alone")
+    parser.add_argument(
+        "--steps", type=_count, metavar="N", help="transitions; with --data, updates"
+    )
     parser.add_argument("--seed", type=int, metavar="S", help="0 unless a gin file says otherwise")
     parser.add_argument("--init_from", metavar="RUN", help="start from that run's weights")
     parser.add_argument("--init_checkpoint", choices=_CHECKPOINTS, help="default: last")
     parser.add_argument(
         "--init_what_fits", action="store_true", default=None, help="pass over weights that do not"
     )
+    parser.add_argument(
+        "--replay_from", metavar="FILE", help="put these logs into the replay first"
+    )
+    _add_bindings_flag(parser)
+
+
+def _add_bindings_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--gin_bindings",
         "--gin_param",

@@ -1,6 +1,7 @@
 """What each command does with its flags. Each imports what it needs only when it runs."""
 
 import argparse
+import os
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -24,6 +25,10 @@ def train(flags: argparse.Namespace) -> None:
     _limits.require_within("--actors", flags.actors or 1, 1, _limits.MOST_PROCESSES)
     address, port = (config.value_of(f"ReverbStore.{name}") for name in ("address", "port"))
     require(not (flags.actors and address), "--actors starts its own server: drop the address.")
+    require(
+        not (flags.actors and (flags.data or flags.replay_from)),
+        "Logs are read by a run in one process: drop --actors.",
+    )
     starts_server = flags.actors or (config.value_of("UpdateSchedule.store") and not address)
     if flags.actors or config.value_of("UpdateSchedule.store"):
         _stack.require_reverb()
@@ -35,13 +40,22 @@ def train(flags: argparse.Namespace) -> None:
 
 
 def evaluate(flags: argparse.Namespace) -> None:
-    """Play the policy of a run's newest or best checkpoint."""
+    """Play the policy of a run's newest or best checkpoint, or judge it by logs."""
+    require(
+        not (flags.data and (flags.env or flags.opponent or flags.gif)),
+        "With --data nothing is played: drop --env, --opponent and --gif.",
+    )
     opponents = flags.opponent and [flags.opponent]
     changes = {"load_environment.name": flags.env, "Strength.opponents": opponents}
     trainer = _restored(flags, changes)
     from tfa_ext.config.results import half_interval
-    from tfa_ext.train import recording
+    from tfa_ext.train import animation, offline
 
+    if flags.data or isinstance(trainer.evaluator, offline.FittedQEvaluator):
+        require(not flags.gif, "This run has no task to show: give --env.")
+        options = {} if flags.discount is None else {"discount": flags.discount}
+        return print(trainer.estimate(flags.data, seed=flags.seed, **options))
+    require(flags.discount is None, "--discount is for an estimate from --data.")
     returns = trainer.evaluate(max(flags.episodes, 2), flags.seed)
     half = half_interval(returns)
     print(
@@ -51,7 +65,7 @@ def evaluate(flags: argparse.Namespace) -> None:
     if summary := trainer.evaluator.summary():
         print(summary)
     if flags.gif:
-        recording.write_gif(trainer.agent.policy, flags.gif, flags.seed)
+        animation.write_gif(trainer.agent.policy, flags.gif, flags.seed)
         print(f"An episode is in {flags.gif}")
 
 
@@ -66,6 +80,27 @@ def export(flags: argparse.Namespace) -> None:
         count = lite.convert_and_check(trainer.agent, trainer.environment, Path(flags.output))
     print(
         f"Wrote {flags.output}, with policy.tflite. Each agrees with the policy on {count} steps."
+    )
+
+
+def record(flags: argparse.Namespace) -> None:
+    """Write the play of a run's policy, or of random actions, as logs."""
+    from tfa_ext.config.reader import Config
+
+    require(flags.root_dir or flags.env, "Give --root_dir for a run's play, or --env for random.")
+    changes, agent = {"load_environment.name": flags.env}, None
+    if flags.root_dir:
+        agent = _restored(flags, changes).agent
+    else:
+        startup.load_library()
+        Config([], [*flags.gin_bindings, *_bindings(changes)]).apply()
+    from tfa_ext.train import loading, record
+
+    task = None if flags.env else loading.bound("environment")
+    returns = record(task, flags.output, flags.episodes, agent, noise=flags.noise, seed=flags.seed)
+    print(
+        f"Wrote {len(returns):,} episodes to {flags.output}. Their mean return is "
+        f"{shown(returns.mean(0).tolist())}."
     )
 
 
@@ -111,6 +146,9 @@ def read_config(flags: argparse.Namespace, more: dict[str, Any] | None = None) -
 def bindings_of(flags: argparse.Namespace, more: dict[str, Any] | None = None) -> list[str]:
     given = {"load_environment.name": flags.env, "STEPS": flags.steps, "Trainer.seed": flags.seed}
     given |= {f"Trainer.{name}": getattr(flags, name) for name in _INIT_FLAGS}
+    for name in ("data", "replay_from"):  # The run's config.gin must find them from anywhere.
+        path = getattr(flags, name)
+        given[f"Trainer.{name}"] = path and os.path.abspath(os.path.expanduser(path))
     steps = [] if flags.steps is None else ["Trainer.steps = %STEPS"]
     return [*flags.gin_bindings, *_bindings(given | (more or {})), *steps]
 
@@ -134,16 +172,23 @@ def report(result: dict[str, Any], root_dir: str) -> None:
         print(f"Network {name}: {description}")
     if result.get("stop_reason", "steps") != "steps":
         print(f"Stopped by {result['stop_reason']}.")
-    if result.get("best_env_steps", result["env_steps"]) != result["env_steps"]:
+    key, unit = ("env_steps", "step") if result["env_steps"] else ("updates", "update")
+    if result.get(f"best_{key}") not in (None, result[key]):
         best = shown(result["best_eval_return_mean"])
-        print(f"The best policy, from step {result['best_env_steps']:,}, scores {best}.")
+        print(f"The best policy, from {unit} {result[f'best_{key}']:,}, scores {best}.")
     if "points" in result:
         print(f"It takes {result['points']:.1%} of the points against its fixed opponents.")
     if "exploitability" in result:
         print(f"Exploitability {shown(result['exploitability'])}.")
+    score = f"Return {mean} (deviation {std}) over {result['eval_episodes']} episodes"
+    if (share := result.get("eval_uncovered_share")) is not None:
+        from tfa_ext.data import estimates
+
+        score = f"Fitted Q evaluation puts the discounted return at {mean}"
+        if share > estimates.MOST_UNCOVERED:
+            print(estimates.uncovered(share))
     print(
-        f"Return {mean} (deviation {std}) over {result['eval_episodes']} episodes, after "
-        f"{result['env_steps']:,} steps in {result['wall_seconds']:.1f} s.\n"
+        f"{score}, after {result[key]:,} {unit}s in {result['wall_seconds']:.1f} s.\n"
         f"Results are in {root_dir}"
     )
 
@@ -158,7 +203,7 @@ def _restored(flags: argparse.Namespace, changes: dict[str, Any]) -> Any:
 
     path = Path(flags.root_dir, "config.gin")
     require(path.is_file(), f"'{flags.root_dir}' is no run folder: it has no config.gin.")
-    config = Config([str(path)], _bindings(changes))
+    config = Config([str(path)], [*getattr(flags, "gin_bindings", ()), *_bindings(changes)])
     require(
         config.value_of("Trainer.agent"),
         "This run was set up in Python: rebuild its Trainer there, and call restore().",

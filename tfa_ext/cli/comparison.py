@@ -70,7 +70,8 @@ def _scores(runs: list[Path]) -> dict[str, Any]:
     row |= {"unfinished": len(runs) - len(finished)} if len(finished) < len(runs) else {}
     if not finished:
         return row
-    row["env_steps"] = round(np.mean([result["env_steps"] for result in finished]))
+    unit = "env_steps" if finished[0]["env_steps"] else "updates"
+    row[unit] = round(np.mean([result[unit] for result in finished]))
     returns = np.array([np.ravel(result["eval_return_mean"]) for result in finished], float)
     suffixes = [f"/{name}" for name in finished[0].get("objectives", ())] or [""]
     for suffix, column in zip(suffixes, returns.T):

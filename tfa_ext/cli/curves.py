@@ -17,7 +17,7 @@ def draw(folders: Sequence[str], metric: str, output: str) -> None:
     groups = results.grouped_by_settings(results.find_runs(folders))
     with matplotlib.rc_context({"text.parse_math": False}):
         figure = Figure((7, 4), layout="constrained")
-        axes, labels = figure.add_subplot(xlabel="environment steps", ylabel=metric), []
+        axes, labels = figure.add_subplot(xlabel="steps", ylabel=metric), []
         for runs in groups:
             curves = [_curve(run, metric) for run in runs]
             steps = min((x for x, _ in curves), key=lambda x: x[-1])
@@ -40,7 +40,7 @@ def _curve(run: Path, metric: str) -> tuple[np.ndarray, np.ndarray]:
     has_value = ~np.isnan(columns.get(metric, np.nan))
     others = suggestion(metric, columns.keys() - {metric})
     require(has_value.any(), f"'{run / 'metrics.csv'}' has no values of '{metric}'.{others}")
-    return columns["env_steps"][has_value], columns[metric][has_value]
+    return results.steps_of(columns)[has_value], columns[metric][has_value]
 
 
 def _label(runs: list[Path]) -> str:

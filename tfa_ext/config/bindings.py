@@ -15,6 +15,7 @@ _FREE = (
     "STEPS",
     "Trainer.steps",
     "Trainer.root_dir",
+    "Trainer.data",  # The logs may move. Their fingerprint must stay.
     "Trainer.progress",
     "Trainer.target_return",
     "Trainer.patience",

@@ -4,7 +4,7 @@ import csv
 import json
 import math
 import tokenize
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,11 @@ def read_metrics(run: Path) -> dict[str, np.ndarray]:
     return columns
 
 
+def steps_of(figures: Mapping[str, Any]) -> Any:
+    """How far a run had come: its environment steps, or its updates if it plays none."""
+    return figures["env_steps"] if np.any(figures["env_steps"]) else figures["updates"]
+
+
 def read_settings(run: Path) -> dict[str, str]:
     """Each binding of `config.gin` but the seed, as text. Empty for a run set up in Python."""
     path = run / "config.gin"
@@ -71,9 +76,12 @@ def grouped_by_settings(runs: Sequence[Path]) -> list[list[Path]]:
 
 def half_interval(values: np.ndarray) -> np.ndarray:
     """Half the width of Student's 95% interval for the mean of at least two values, [N, ...]."""
-    # With t = sqrt(n - 1) tan(angle), the density of the angle is cos(angle) ** (n - 2).
-    count = len(values)
-    edges = np.linspace(0, min(math.pi / 2, 10 / math.sqrt(count)), 100_001)
-    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (count - 2))
-    quantile = math.sqrt(count - 1) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
-    return quantile * values.std(0, ddof=1) / math.sqrt(count)
+    return student_quantile(len(values) - 1) * values.std(0, ddof=1) / math.sqrt(len(values))
+
+
+def student_quantile(freedom: int) -> float:
+    """The size that Student's t stays under with a chance of 95%."""
+    # With t = sqrt(freedom) tan(angle), the density of the angle is cos(angle) ** (freedom - 1).
+    edges = np.linspace(0, min(math.pi / 2, 10 / math.sqrt(freedom + 1)), 100_001)
+    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
+    return math.sqrt(freedom) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))

@@ -4,6 +4,7 @@ import tfa_ext._libraries  # noqa: F401
 
 from tfa_ext.networks.outputs import Batch, Outputs
 from tfa_ext.objectives.base import Objective, WeightedSum
+from tfa_ext.objectives.in_sample import ConservativePenalty, ExpectileValue, WeightedImitation
 from tfa_ext.objectives.policy import Entropy, Imitation, KlPenalty, KlTowards, PolicyGradient
 from tfa_ext.objectives.through_critic import (
     DeterministicPolicyGradient,
@@ -16,8 +17,10 @@ __all__ = [
     "L2",
     "ActionValue",
     "Batch",
+    "ConservativePenalty",
     "DeterministicPolicyGradient",
     "Entropy",
+    "ExpectileValue",
     "Imitation",
     "KlPenalty",
     "KlTowards",
@@ -28,5 +31,6 @@ __all__ = [
     "SoftPolicyGradient",
     "StateValue",
     "TargetEntropy",
+    "WeightedImitation",
     "WeightedSum",
 ]

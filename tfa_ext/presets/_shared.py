@@ -1,8 +1,12 @@
 """What several presets share."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from tfa_ext.networks import Network, QTableNetwork, Trunk
+from tfa_ext.agents import Stage
+from tfa_ext.networks import ActionValueNetwork, Network, QTableNetwork, Trunk
+from tfa_ext.optimizers import Synchronization
+from tfa_ext.schedules import Count, Parameter
 
 
 def passed_on(splitter: Any, seed: int | None, scalarizer: Any) -> dict[str, Any]:
@@ -20,3 +24,15 @@ def as_q_table(network: Any) -> Network:
     if isinstance(network, Network):
         return network
     return QTableNetwork(network, trunk_gives_q=not isinstance(network, Trunk))
+
+
+def critics_like(critic: Any, names: Sequence[str]) -> dict[str, Network]:
+    """A network for each name and one for its target, all of one design."""
+    first = critic if isinstance(critic, Network) else ActionValueNetwork(critic)
+    copies = [*names[1:], *(f"{name}_target" for name in names)]
+    return {names[0]: first, **{name: first.copy() for name in copies}}
+
+
+def target_stage(sources: Sequence[str], rate: Parameter, period: Count = 1) -> Stage:
+    targets = [f"{name}_target" for name in sources]
+    return Stage(Synchronization(1, rate), None, None, targets, sources, period, "targets")

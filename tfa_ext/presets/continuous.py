@@ -35,10 +35,9 @@ from tfa_ext.objectives import (
 )
 from tfa_ext.optimizers import (
     Gradient,
-    Synchronization,
 )
 from tfa_ext.policies import SamplingPolicy
-from tfa_ext.presets._shared import as_q_table, passed_on
+from tfa_ext.presets._shared import as_q_table, critics_like, passed_on, target_stage
 from tfa_ext.schedules import Count, Parameter
 
 
@@ -74,7 +73,7 @@ def ddpg(
         stages=[
             Stage(Gradient(None, learning_rate), ActionValue(), estimator, ["q"]),
             Stage(Gradient(None, learning_rate), DeterministicPolicyGradient(["q"])),
-            _targets(["q", "policy"], target_rate),
+            target_stage(["q", "policy"], target_rate),
         ],
         collect_policy=functools.partial(SamplingPolicy, temperature=0, action_noise=action_noise),
         preprocessing=preprocessing,
@@ -111,7 +110,7 @@ def td3(
         time_step_spec,
         action_spec,
         network=actor,
-        networks={**_critics(critic, ["q1", "q2"]), "policy_target": actor.copy()},
+        networks={**critics_like(_critic(critic), ["q1", "q2"]), "policy_target": actor.copy()},
         stages=[
             _fit(
                 ["q1", "q2"],
@@ -119,7 +118,7 @@ def td3(
                 Estimator(discount, horizon, bootstrap, trained_steps=1),
             ),
             Stage(Gradient(None, learning_rate), DeterministicPolicyGradient(["q1"]), period=delay),
-            _targets(["q1", "q2", "policy"], target_rate, delay),
+            target_stage(["q1", "q2", "policy"], target_rate, delay),
         ],
         collect_policy=functools.partial(SamplingPolicy, temperature=0, action_noise=action_noise),
         preprocessing=preprocessing,
@@ -179,12 +178,15 @@ def sac(
         time_step_spec,
         action_spec,
         network=actor,
-        networks={**_critics(critic, names), "temperature": Temperature(initial_temperature)},
+        networks={
+            **critics_like(_critic(critic), names),
+            "temperature": Temperature(initial_temperature),
+        },
         stages=[
             _fit(names, learning_rate, Estimator(discount, horizon, bootstrap, trained_steps=1)),
             Stage(Gradient(None, learning_rate), improve, period=delay),
             Stage(Gradient(None, learning_rate), hold, None, ["temperature"], period=delay),
-            _targets(names, target_rate),
+            target_stage(names, target_rate),
         ],
         preprocessing=preprocessing,
         **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
@@ -208,16 +210,6 @@ def _critic(given: Any) -> Network:
     return given if isinstance(given, Network) else ActionValueNetwork(given or _wide_trunk())
 
 
-def _critics(critic: Any, names: Sequence[str]) -> dict[str, Network]:
-    first, copies = _critic(critic), [*names[1:], *(f"{name}_target" for name in names)]
-    return {names[0]: first, **{name: first.copy() for name in copies}}
-
-
 def _fit(names: Sequence[str], learning_rate: Parameter, estimator: Estimator) -> Stage:
     each = WeightedSum([ActionValue().on(name) for name in names], [1.0] * len(names), None)
     return Stage(Gradient(None, learning_rate), each, estimator, names, name="critics")
-
-
-def _targets(sources: Sequence[str], rate: Parameter, period: Count = 1) -> Stage:
-    targets = [f"{name}_target" for name in sources]
-    return Stage(Synchronization(1, rate), None, None, targets, sources, period, "targets")

@@ -53,8 +53,9 @@ class KeepBest(Callback):
     def on_evaluation(self, run: Any, returns: np.ndarray) -> None:
         score = run.score(returns)
         if self._best is None or score >= self._best.about["score"]:
-            steps, edition = run.schedule.clock.counts["timesteps"], self._folder.edition
-            about = {"score": score, "env_steps": steps, "may_export": self._may_export}
+            counts, edition = run.schedule.clock.counts, self._folder.edition
+            about = {"score": score, "env_steps": counts["timesteps"], "updates": counts["updates"]}
+            about["may_export"] = self._may_export
             self._best = Weights.of(run.agent, edition=edition, **about)
             self._best.write(self._folder.best_weights)
             self._export(run.agent)
@@ -70,6 +71,7 @@ class KeepBest(Callback):
         return {
             "best_eval_return_mean": returns.mean(0).tolist(),
             "best_env_steps": self._best.about["env_steps"],
+            "best_updates": self._best.about.get("updates"),
         }
 
     def repair(self, agent: ModularAgent) -> None:

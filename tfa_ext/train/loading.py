@@ -19,6 +19,7 @@ from tfa_ext.agents import ModularAgent
 from tfa_ext.config import isolation, results
 from tfa_ext.config.reader import Config
 from tfa_ext.policies.base import POLICY, AgentContext, NetworkPolicy
+from tfa_ext.train import feeds
 from tfa_ext.train.folder import RunFolder, Which
 from tfa_ext.train.interface import batched, interface_of
 from tfa_ext.train.scoring import own_global_randomness
@@ -148,14 +149,16 @@ def _built(run: RunFolder) -> ModularAgent:
     require(path.is_file(), f"'{run.path}' is no run folder: it has no config.gin.")
     require(names_an_agent(run.path), "This run was set up in Python: give load_run its `agent`.")
     Config([str(path)], ["load_environment.batch_size = 1", "load_environment.workers = 0"]).apply()
-    with EnvironmentSource(_bound("environment"), run.edition).opened(0) as environment:
+    feed = feeds.feed_of((bound("environment"), None), bound("data"), 0.0, None, run)
+    with EnvironmentSource(feed.environments[0], run.edition).opened(0) as environment:
         specs = environment.time_step_spec(), environment.action_spec()
     with _editions.building(run.edition):
-        seed = _seeds.derive(_bound("seed") or 0, "agent")
-        return make_part(_bound("agent"), ModularAgent, "agent", *specs, seed=seed)
+        seed = _seeds.derive(bound("seed") or 0, "agent")
+        return make_part(bound("agent"), ModularAgent, "agent", *specs, seed=seed)
 
 
-def _bound(name: str) -> Any:
+def bound(name: str) -> Any:
+    """What gin gives `Trainer` as that argument, or None."""
     try:
         return copy.deepcopy(gin.query_parameter(f"tfa_ext.Trainer.{name}"))  # It calls references.
     except ValueError:

@@ -15,6 +15,7 @@ import tensorflow as tf
 from tensorboard.plugins.histogram.summary_v2 import histogram_pb
 
 from tfa_ext._paths import write_atomically, writing
+from tfa_ext.config.results import steps_of
 
 _log = logging.getLogger("tfa_ext")
 COLUMNS = (
@@ -117,7 +118,7 @@ class Logs:
 
 
 def _event(figures: Mapping[str, Any]) -> Any:
-    event = tf.compat.v1.Event(wall_time=time.time(), step=figures["env_steps"])
+    event = tf.compat.v1.Event(wall_time=time.time(), step=steps_of(figures))
     for name, figure in figures.items():
         if np.ndim(figure):
             event.summary.MergeFromString(histogram_pb(name, figure).SerializeToString())

@@ -29,7 +29,12 @@ class Loop:
     """Alternates collection and learning. Its state can be saved between any two iterations.
 
     A subclass implements `iterate`, `most_steps`, `get_state` and `set_state`.
+
+    Attributes:
+      follows_schedule: whether the schedule's `start` and `frequency` say when updates come.
     """
+
+    follows_schedule = True
 
     def __init__(self, schedule: UpdateSchedule) -> None:
         self.schedule = schedule

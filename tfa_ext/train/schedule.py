@@ -105,7 +105,7 @@ class UpdateSchedule:
             "Transforms look up each window's episode: use an off-policy agent with a "
             "UniformMemory or PrioritizedMemory in this process, not in Reverb.",
         )
-        self._transforms, self.warmup = transforms, _warmup(warmup, agent, memory)
+        self.transforms, self.warmup = transforms, _warmup(warmup, agent, memory)
         for transform in transforms:
             transform.build(self._stored, window, environment)
         self._updates = CompiledUpdates(agent, self._stored, memory.wants_errors)
@@ -283,7 +283,7 @@ class UpdateSchedule:
         sample = self.memory.sample(self.batch_size, repeats, self.upcoming)
         if sample is None:
             return None
-        for transform in self._transforms:
+        for transform in self.transforms:
             transform(
                 sample.rows.reshape(-1, sample.rows.shape[-1]), self.memory.episodes_of(sample)
             )

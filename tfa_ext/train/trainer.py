@@ -15,14 +15,15 @@ from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext.agents import ModularAgent
 from tfa_ext.config import bindings, results
-from tfa_ext.train import export_folder, forecast, migrations, signals, stopping, transfer
+from tfa_ext.data import ReturnEstimates
+from tfa_ext.train import export_folder, feeds, forecast, migrations, signals, stopping, transfer
 from tfa_ext.train.best import KeepBest
 from tfa_ext.train.callbacks import Callback, Callbacks
 from tfa_ext.train.evaluation import Evaluator
 from tfa_ext.train.folder import RunFolder, Which
 from tfa_ext.train.front import Front
 from tfa_ext.train.logs import Logs
-from tfa_ext.train.loops import Loop, make_loop
+from tfa_ext.train.loops import Loop
 from tfa_ext.train.progress import Progress
 from tfa_ext.train.schedule import UpdateSchedule
 from tfa_ext.train.scoring import Scoring
@@ -66,6 +67,10 @@ class Trainer:
       init_what_fits: take the layers of that run which fit, instead of refusing it if any does not.
       info_keys: log the mean of these entries of `info` at episodes' ends. `is_success` and
         `regret` always are.
+      data: logs to learn from alone: a `data.Dataset`, or what `data.load` takes. `steps` are then
+        updates. An environment is optional: it gives the specs and the evaluations.
+      held_out: the share of their episodes that is kept from training, for `estimate`.
+      replay_from: logs that a new run in an environment puts into its replay first.
     """
 
     has_actors = False
@@ -99,6 +104,9 @@ class Trainer:
         init_checkpoint: Which = "last",
         init_what_fits: bool = False,
         info_keys: Sequence[str] = (),
+        data: Any = None,
+        held_out: float = 0.1,
+        replay_from: Any = None,
     ) -> None:
         positive = {"steps": steps, "eval_episodes": eval_episodes, "eval_step_cap": eval_step_cap}
         for name, count in {**positive, "log_interval": log_interval}.items():
@@ -118,6 +126,9 @@ class Trainer:
             "init_checkpoint and init_what_fits need init_from.",
         )
         self._origin = None if init_from is None else (init_from, init_checkpoint, init_what_fits)
+        tasks = environment, eval_environment
+        self._feed = feeds.feed_of(tasks, data, held_out, replay_from, self._folder)
+        environment, eval_environment = self._feed.environments
         self._source = EnvironmentSource(environment, self._folder.edition)
         is_own = eval_environment is None or eval_environment is environment
         self._is_shared = eval_environment == "same" or (is_own and not self._source.is_factory)
@@ -126,9 +137,8 @@ class Trainer:
         self._build(agent, schedule)
         self._eval_source = self._evaluation_source(None if is_own else eval_environment)
         arguments = self.agent.policy, eval_step_cap
-        self.evaluator = make_part(
-            evaluator or Evaluator, Evaluator, "evaluator", *arguments, info_keys=info_keys
-        )
+        factory = evaluator or self._feed.evaluator()
+        self.evaluator = make_part(factory, Evaluator, "evaluator", *arguments, info_keys=info_keys)
         self._scoring = Scoring(self.agent, self._eval_source, self.evaluator, front, seed)
         if not (is_own or self._is_shared):
             self._scoring.try_out()
@@ -141,10 +151,11 @@ class Trainer:
         self._stop_reason: str | None = None
         self._own_score: float | None = None
         self._logged, self._scores = 0, dict[str, Any]()
-        bindings.warn_of_unused(["load_environment.batch_size"] * self._source.is_batched_here)
+        batched = ["load_environment.batch_size"] * self._source.is_batched_here
+        bindings.warn_of_unused([*batched, *self._feed.late_bindings])
         settings = {**bindings.settings(), "seed": str(seed), "environments": str(width)}
         settings |= {"--actors": "given"} if self.has_actors else {}
-        self._folder.describe(bindings.text(), settings)
+        self._folder.describe(bindings.text(), settings | self._feed.settings)
 
     def run(self) -> dict[str, Any]:
         """Returns what `result.json` holds. Of a finished run, only what is lost is written again.
@@ -172,6 +183,7 @@ class Trainer:
             self.schedule.memory.open(self.root_dir)
             if not self.has_actors:
                 stack.callback(self.schedule.memory.close)
+            self._feed.open(self.schedule, is_new_run=state is None)
             self._loop = self._make_loop()
             self._logs.rewind()
             if state:
@@ -191,6 +203,13 @@ class Trainer:
     def evaluate(self, episodes: int, seed: int = 0) -> np.ndarray:
         """The policy's return in each of at least `episodes` episodes."""
         return self._scoring.play(f"evaluation {seed}", episodes).returns
+
+    def estimate(self, data: Any = None, **options: Any) -> ReturnEstimates:
+        """What `data.estimate_return`, with those options, says of the policy.
+
+        `data` is by default the run's own. Where it is, importance sampling uses what was held out.
+        """
+        return self._feed.estimate(self.agent, data, **options)
 
     def score(self, returns: np.ndarray) -> float:
         """The mean of an evaluation's returns, or for vector rewards their scalarizer's score.
@@ -240,12 +259,13 @@ class Trainer:
             schedule or UpdateSchedule, UpdateSchedule, "schedule", self.agent, **offered
         )
         require(self.schedule.agent is self.agent, "The schedule was made for another agent.")
+        self._feed.check(self.schedule)
         self.schedule.require_room(self.environment.batch_size)
 
     def _make_loop(self) -> Loop:
         offered = {"seed": self._seed_for("acting"), "is_observed": bool(self._progress.observers)}
         offered["is_pretrained"] = self.is_pretrained
-        factory = self._given_loop or make_loop
+        factory = self._given_loop or self._feed.loop(self._steps)
         return make_part(factory, Loop, "loop", self.environment, self.schedule, **offered)
 
     def _repair(self) -> None:
@@ -259,7 +279,8 @@ class Trainer:
     def _train(self, caught: list[int]) -> None:
         loop, schedule, progress = self._loop, self.schedule, self._progress
         save_at, width = 0.0, self.environment.batch_size
-        has_warned = self._stop_reason or forecast.warn_if_no_update(schedule, self._steps, width)
+        has_warned = self._stop_reason or not loop.follows_schedule
+        has_warned = has_warned or forecast.warn_if_no_update(schedule, self._steps, width)
         if not self._stop_reason:
             forecast.warn_of_spent_rates(self.agent, self._steps - loop.steps)
         progress.start(loop.steps, self._steps, self._shows_progress)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfa_ext._errors import require
 from tfa_ext.agents import ModularAgent
-from tfa_ext.train import loading, migrations
+from tfa_ext.train import feeds, loading, migrations
 from tfa_ext.train.folder import RunFolder, Which
 
 _log = logging.getLogger("tfa_ext")
@@ -51,6 +51,7 @@ def initialize(
         _log.warning(
             "These weights of '%s' do not fit, so their layers start afresh:%s", source, listed
         )
+    feeds.warn_of_other_bounds(agent, source)
     for name in taken:
         mine[name].assign(theirs[name])
     for stage in agent.update.stages:

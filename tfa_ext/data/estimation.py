@@ -1,0 +1,158 @@
+"""Off-policy evaluation: a policy's return, from the logs of another."""
+
+import math
+from typing import Any
+
+import numpy as np
+from tf_agents.policies.tf_policy import TFPolicy
+
+from tfa_ext._configurable import configurable
+from tfa_ext._errors import require
+from tfa_ext.config.results import half_interval, student_quantile
+from tfa_ext.data.coverage import Coverage
+from tfa_ext.data.dataset import Dataset, Spans, rewards_of
+from tfa_ext.data.decisions import LoggedRows, decide
+from tfa_ext.data.episodes import taken
+from tfa_ext.data.estimates import Estimate, ReturnEstimates
+from tfa_ext.data.fitted_q import FittedQ
+from tfa_ext.data.importance import WeightedEpisodes
+from tfa_ext.data.regressors import Features
+from tfa_ext.distributions import Packed
+
+_NEGLIGIBLE, _MOST_UNSEEN, _EXAMPLES, _PAIRS = 1e-4, 0.05, 4096, 4
+
+
+@configurable
+def estimate_return(
+    policy: Any, dataset: Any, *, discount: float = 0.99, held_out: Any = None, seed: int = 0
+) -> ReturnEstimates:
+    """Estimates what a `TFPolicy` without memory would earn, from a `Dataset` alone.
+
+    The return is the sum of `discount`^t r_t over as many steps as the longest logged episode has.
+    It uses fitted Q evaluation. Where probabilities were logged, it adds self-normalised importance
+    sampling, and the weighted doubly robust estimate (Thomas and Brunskill, 2016), in which each
+    episode corrects Q networks that have not seen it. For float actions, those two weigh a logged
+    action by its density under noise of a tenth of half the range round the policy's own.
+
+    Args:
+      held_out: a part of `dataset.split`. If the policy was trained on the rest, which would
+        flatter it, those two use only this part.
+    """
+    return Judge(policy, dataset, discount, _PAIRS, seed).estimates(held_out)
+
+
+class Judge:
+    """Judges a policy as its weights are at each call. What the logs alone decide is done once."""
+
+    def __init__(
+        self, policy: TFPolicy, dataset: Dataset, discount: float, pairs: int, seed: int
+    ) -> None:
+        require(isinstance(dataset, Dataset), "Give the logs as data.load returns them.")
+        require(0 <= discount <= 1, f"The discount must be in [0, 1], not {discount}.")
+        self._policy, self._dataset, self._seed = policy, dataset, seed
+        self._rows = rows = LoggedRows(dataset, policy)
+        self._discount, self._longest = discount, int(rows.spans.lengths.max())
+        faded = math.log(_NEGLIGIBLE) / math.log(discount) if 0 < discount < 1 else discount * 2**62
+        self._horizon = min(self._longest, int(faded) + 1)
+        random = np.random.default_rng([seed % 2**63, 0])
+        some = random.integers(len(rows.time), size=_EXAMPLES)
+        examples = rows.situations(some), taken(rows.actions, some)
+        features = Features(rows.situation_spec, rows.layout, examples)
+        self._coverage = Coverage(rows, features, random)
+        self._q = FittedQ(dataset, rows, features, pairs, discount, self._horizon)
+
+    def start_values(self, wants_chances: bool = False) -> tuple[np.ndarray, float]:
+        """Fits Q. Returns V of each first step, [members, episodes, K], and the uncovered share."""
+        rows = self._rows
+        self._actions, self._chances = decide(self._policy, rows, self._seed, wants_chances)
+        flags = self._coverage.is_uncovered(self._actions)
+        self._q.fit(self._actions, flags, np.random.default_rng([self._seed % 2**63, 1]))
+        values = self._q.values(rows.firsts, self._actions)
+        later, steps = values[..., -2:].mean((0, 1))
+        share = (flags[rows.firsts].mean() + later) / max(steps, 1)
+        return values[..., :-2].astype(np.float64), float(min(share, 1))
+
+    def estimates(self, held_out: Dataset | None) -> ReturnEstimates:
+        spans, everything = self._rows.spans, np.arange(self._dataset.episodes)
+        values, uncovered = self.start_values(self._dataset.has_probabilities)
+        by_member, by_start = values.mean(1), values.mean(0)
+        spread = np.sqrt(np.mean(np.square(by_member[::2] - by_member[1::2]), 0)) / 2
+        half = student_quantile(len(values) // 2) * spread
+        half = np.hypot(half, half_interval(by_start) if len(by_start) > 1 else np.inf)
+        logged = self._weighted(everything, 1.0).sum(self._rewards(self._steps(everything)))
+        chosen, weighted = everything, (None, None, None)
+        if held_out is not None and held_out.episodes:
+            held = Spans(held_out)
+            is_part = (
+                held.recording is spans.recording and np.isin(held.numbers, spans.numbers).all()
+            )
+            require(is_part, "held_out must come from the dataset's own split.")
+            chosen = np.searchsorted(spans.numbers, held.numbers)
+        if self._chances is not None:
+            weighted = self._by_importance(chosen, half)
+            uncovered = max(uncovered, self._unsupported(self._steps(everything)))
+        return ReturnEstimates(
+            _estimate(*logged[:2]),
+            _estimate(by_member.mean(0), half),
+            *weighted,
+            *(len(everything), len(chosen), uncovered, self._discount, self._longest),
+        )
+
+    def _by_importance(self, episodes: np.ndarray, fitted_half: np.ndarray) -> tuple[Any, Any, Any]:
+        rows, steps = self._rows, self._steps(episodes)
+        weighted = self._weighted(episodes, self._ratios(steps))
+        rewards, strangers = self._rewards(steps), self._q.strangers()
+
+        def q(at: np.ndarray, actions: Packed) -> np.ndarray:
+            values = self._q.values(at, actions)[..., :-2]
+            return np.einsum("mn,mnk->nk", strangers[:, rows.episode[at]], values)
+
+        episode = rows.episode[steps]
+        is_last = rows.time[steps] == rows.spans.lengths[episode] - 1
+        is_over = is_last & rows.spans.terminated[episode] | (rows.time[steps] + 1 >= self._horizon)
+        onward = self._discount * ~is_over[:, np.newaxis] * q(steps + 1, self._actions)
+        errors = rewards + onward - q(steps, rows.actions)
+        errors[is_last & ~is_over & ~rows.spans.has_final[episode]] = 0
+        plain = weighted.sum(rewards)
+        robust = weighted.sum(errors, q(rows.firsts[episodes], self._actions))
+        return (
+            _estimate(*plain[:2]) if plain.unseen <= _MOST_UNSEEN else None,
+            _estimate(robust.value, np.hypot(robust.half_width, robust.unseen * fitted_half)),
+            weighted.effective_size,
+        )
+
+    def _unsupported(self, steps: np.ndarray) -> float:
+        """Ratios average 1, less the policy's chance of actions that could not have been logged."""
+        ratios = self._ratios(steps)
+        if self._rows.layout.has_reals or len(steps) < 2:
+            return 0.0
+        return float(1 - ratios.mean() - 2 * half_interval(ratios))
+
+    def _steps(self, episodes: np.ndarray) -> np.ndarray:
+        rows = self._rows
+        is_step = rows.time < rows.spans.lengths[rows.episode]
+        return np.flatnonzero(is_step & np.isin(rows.episode, episodes))
+
+    def _logged(self, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        return values[self._rows.spans.index(self._rows.episode[steps], self._rows.time[steps])]
+
+    def _rewards(self, steps: np.ndarray) -> np.ndarray:
+        rewards = self._logged(rewards_of(self._rows.spans.recording.steps), steps)
+        return rewards.reshape(len(steps), -1).astype(np.float64)
+
+    def _ratios(self, steps: np.ndarray) -> np.ndarray:
+        logged = self._logged(self._rows.spans.recording.steps["probability"], steps)
+        return self._chances[steps] / logged
+
+    def _weighted(self, episodes: np.ndarray, ratios: Any) -> WeightedEpisodes:
+        lengths, terminated = (
+            self._rows.spans.lengths[episodes],
+            self._rows.spans.terminated[episodes],
+        )
+        ratios = np.broadcast_to(ratios, lengths.sum())
+        return WeightedEpisodes(lengths, terminated, ratios, self._discount, self._horizon)
+
+
+def _estimate(value: np.ndarray, half: np.ndarray) -> Estimate:
+    parts = value, value - half, value + half
+    return Estimate(*(part if len(part) > 1 else float(part[0]) for part in parts))

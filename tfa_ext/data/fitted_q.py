@@ -1,0 +1,130 @@
+"""Fitted Q evaluation (Le et al., 2019) of a fixed policy, over a finite horizon."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfa_ext._transitions import Bootstrapping
+from tfa_ext.data.dataset import Dataset, Spans, rewards_of
+from tfa_ext.data.decisions import LoggedRows
+from tfa_ext.data.episodes import taken
+from tfa_ext.data.regressors import Ensemble, Features
+from tfa_ext.distributions import Packed
+
+_BATCH, _FEWEST_EPISODES = 64, 10
+_STEPS_PER_BACKUP, _FEWEST_STEPS, _MOST_STEPS = 100, 1500, 8000
+
+
+class FittedQ:
+    """Fits Q(s, a, n) to r + discount * Q(s', pi(s'), n - 1), where n steps are left.
+
+    The task does not depend on n, so each sampled step gets a fresh one. A true end and n = 1 do
+    not bootstrap, and a cut does, unless its final observation is unknown: then that step is left
+    out. No gradient passes through targets, which are clipped to what the rewards could add up to.
+
+    There are `pairs` of members. A pair splits the episodes into two random halves, so its
+    disagreement shows the error of the whole (McCarthy, 1969). Few episodes are split by steps.
+
+    Beside the K rewards, it sums two more signals: 1 for a flagged step, and 1 for any step.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        rows: LoggedRows,
+        features: Features,
+        pairs: int,
+        discount: float,
+        horizon: int,
+    ) -> None:
+        self._rows, self._features, self._members = rows, features, 2 * pairs
+        self._discount, self._horizon = discount, horizon
+        spans = Spans(dataset, Bootstrapping(horizon > 1))
+        self._episode, time = spans.locate(np.arange(spans.lengths.sum()))
+        self._steps = rows.firsts[self._episode] + time
+        rewards = rewards_of(spans.recording.steps)[spans.index(self._episode, time)]
+        self._rewards = rewards.reshape(len(time), -1)
+        self._goes_on = ~(
+            (time == spans.lengths[self._episode] - 1) & spans.terminated[self._episode]
+        )
+        self._worth = np.float32(np.append(0, np.cumsum(discount ** np.arange(horizon))))
+        self._limits = [
+            np.float32([*self._rewards.min(0).clip(max=0), 0, 0]),
+            np.float32([*self._rewards.max(0).clip(min=0), 1, 1]),
+        ]
+        # Outputs are in units of about a logged episode's discounted return and length.
+        life = self._worth[np.minimum(spans.lengths, horizon)].mean()
+        size = np.abs(self._rewards.mean(0)) * life + self._rewards.std(0) * np.sqrt(life)
+        self._unit = np.float32([*np.where(size > 0, size, 1), life, life])
+        self._network = Ensemble(self._members, features.size + 2, len(self._unit), self._loss)
+        self._predict = tf.function(self._for_all_members, autograph=False, reduce_retracing=True)
+
+    def fit(self, actions: Packed, flags: np.ndarray, random: np.random.Generator) -> None:
+        """`actions` and `flags` are the policy's, at each row."""
+        self._actions, self._flags, self._random = actions, np.float32(flags), random
+        is_few = len(self._rows.firsts) < _FEWEST_EPISODES
+        self._units = np.arange(len(self._steps)) if is_few else self._episode
+        _, dense = np.unique(self._units, return_inverse=True)
+        sides = [random.permutation(dense.max() + 1)[dense] % 2 for _ in range(self._members // 2)]
+        halves = [np.flatnonzero(side == which) for side in sides for which in (0, 1)]
+        self._halves = [half if half.size else np.arange(len(dense)) for half in halves]
+        steps = np.clip(_STEPS_PER_BACKUP * self._worth[-1], _FEWEST_STEPS, _MOST_STEPS)
+        self._network.fit(self._draw, int(steps), random)
+
+    def values(self, rows: np.ndarray, actions: Packed) -> np.ndarray:
+        """[members, len(rows), K + 2], with as many steps left as there were in the logs."""
+        left = np.int32(np.maximum(self._horizon - self._rows.time[rows], 0))
+        blocks = (block for block in self._rows.blocks() if block.start < len(rows))
+        parts = [
+            self._predict(self._rows.situations(rows[x]), taken(actions, rows[x]), left[x])
+            for x in blocks
+        ]
+        return np.concatenate(parts, 1)
+
+    def strangers(self) -> np.ndarray:
+        """[members, episodes]: weights that share each episode among members that lack it."""
+        lacks = np.ones((self._members, len(self._rows.firsts)), np.float32)
+        for member, half in zip(lacks, self._halves):
+            member[self._episode[half]] = 1e-6
+        return lacks / lacks.sum(0)
+
+    def _draw(self, count: int) -> Any:
+        shape, rows = (count, _BATCH), self._rows
+        steps = np.stack([self._random.choice(half, shape) for half in self._halves], 1)
+        now, left = self._steps[steps], self._random.integers(1, self._horizon + 1, steps.shape)
+        goes_on = self._goes_on[steps] & (left > 1)
+        # A flag belongs to the policy's own action, so it is paid a step ahead.
+        signals = [self._discount * goes_on * self._flags[now + 1], np.ones(steps.shape)]
+        return (
+            (rows.situations(now), taken(rows.actions, now), np.int32(left)),
+            (rows.situations(now + 1), taken(self._actions, now + 1), np.int32(left - 1)),
+            np.float32(np.concatenate([self._rewards[steps], np.stack(signals, -1)], -1)),
+            np.float32(self._discount * goes_on),
+        )
+
+    def _loss(self, batch: Any) -> tf.Tensor:
+        now, after, reward, discount = batch
+        outer = discount.shape
+
+        def q(situation: Any, action: Packed, left: tf.Tensor) -> tf.Tensor:
+            return self._q(self._features.of_members(situation, action, outer), left)
+
+        later = self._clipped(q(*after), after[2]) if self._horizon > 1 else 0.0
+        target = tf.stop_gradient(reward + discount[..., tf.newaxis] * later)
+        errors = (q(*now) - target) / self._unit
+        return tf.reduce_sum(tf.reduce_mean(tf.square(errors), 1))
+
+    def _for_all_members(self, situation: Any, action: Packed, left: tf.Tensor) -> tf.Tensor:
+        features = tf.stack([self._features(situation, action)] * self._members)
+        left = tf.stack([left] * self._members)
+        return self._clipped(self._q(features, left), left)
+
+    def _q(self, features: tf.Tensor, left: tf.Tensor) -> tf.Tensor:
+        share = tf.gather(self._worth / self._worth[-1], left)
+        timing = tf.stack([2 * share - 1, 1 / tf.maximum(tf.cast(left, tf.float32), 1.0)], -1)
+        return self._network(tf.concat([features, timing], -1)) * self._unit
+
+    def _clipped(self, q: tf.Tensor, left: tf.Tensor) -> tf.Tensor:
+        worth = tf.gather(self._worth, left)[..., tf.newaxis]
+        return tf.minimum(tf.maximum(q, worth * self._limits[0]), worth * self._limits[1])

@@ -1,0 +1,105 @@
+"""The files of TF-Agents' `TFRecordObserver`: a `Trajectory` row in each record, beside a spec."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories.trajectory import Trajectory
+from tf_agents.utils import example_encoding_dataset, nest_utils
+
+from tfa_ext._errors import InputError, require
+from tfa_ext._names import FIRST, LAST, UNRECORDED
+from tfa_ext._tensors import Nest
+from tfa_ext.data import episodes
+from tfa_ext.data.episodes import Recording
+
+_ROWS_AT_ONCE = 2048
+_FIELDS = {"mask": "observation", "probability": "policy_info"}
+
+
+def spec_file(path: Path) -> Path:
+    return path.with_name(f"{path.name}.spec")
+
+
+def read(path: Path) -> Recording:
+    try:
+        spec = example_encoding_dataset.parse_encoded_spec_from_file(str(spec_file(path)))
+        require(
+            getattr(spec, "_fields", ()) == Trajectory._fields,
+            f"'{path}' holds no trajectories: give the observer the policy's trajectory_spec.",
+        )
+        spec = Trajectory(*spec)
+        rows = _parsed(path, spec)
+    except tf.errors.OpError as error:
+        reason = error.message.rpartition("}} ")[2].partition("[Op:")[0].strip()
+        raise InputError(f"'{path}' is damaged, or has compressed images: {reason:.200}") from None
+    types, next_types = rows["step_type"], rows["next_step_type"]
+    is_step, is_last = types != LAST, next_types == LAST
+    require(is_step.any(), f"There are no steps in '{path}'.")
+    following = np.append(types[1:], np.int32(FIRST))
+    numbers = np.flatnonzero(is_step)
+    is_end = (is_last | (following == FIRST) | (following == LAST))[numbers]
+
+    def place(role: str, step: int, entry: int) -> str:
+        field, is_next = role.removeprefix("next_"), role.startswith("next_")
+        return f"{path}, record {numbers[step] + is_next}, {_FIELDS.get(field, field)}[{entry}]"
+
+    discount = rows["discount"][numbers, np.newaxis]
+    episodes.refuse_where(
+        (discount != 1) & ~((discount == 0) & is_last[numbers, np.newaxis]),
+        discount,
+        lambda step, _: place("discount", step, 0),
+        "is neither 1 nor, at an episode's end, 0",
+    )
+    lasts = numbers[is_end]
+    has_final = following[lasts] == LAST
+    finals = {"observation": episodes.taken(rows["observation"], lasts + has_final)}
+    steps = {x: episodes.taken(rows.pop(x), numbers) for x in ("observation", "action", "reward")}
+    if chances := [x[numbers] for x in tf.nest.flatten(rows["log_probability"])]:
+        total = episodes.flat_rows(chances).sum(1)
+        steps |= {"probability": np.exp(total)} if (total < UNRECORDED / 2).all() else {}
+    specs = {role: getattr(spec, role) for role in ("observation", "action", "reward")}
+    ends, terminated = np.flatnonzero(is_end) + 1, rows["discount"][lasts] == 0
+    return Recording(steps, ends, terminated, finals, has_final, place, specs)
+
+
+def write(rows: Trajectory, spec: Trajectory, path: Path) -> None:
+    """The observer takes no bools, so they become bytes."""
+
+    def storable(spec: tf.TensorSpec) -> tf.TensorSpec:
+        is_bool = spec.dtype == tf.bool
+        return tensor_spec.BoundedTensorSpec(spec.shape, tf.int8, 0, 1) if is_bool else spec
+
+    spec = tf.nest.map_structure(storable, spec)
+    leaves = [
+        np.asarray(leaf, each.dtype.as_numpy_dtype)
+        for leaf, each in zip(tf.nest.flatten(rows), tf.nest.flatten(spec))
+    ]
+    observer = example_encoding_dataset.TFRecordObserver(str(path), spec, py_mode=True)
+    for row in zip(*leaves):
+        observer(list(row))
+    observer.close()
+
+
+def _parsed(path: Path, spec: Trajectory) -> dict[str, Nest]:
+    """The stock decoder would take each record by itself, which is some fifty times slower."""
+    paths = nest_utils.flatten_with_joined_paths(spec)
+    names = tf.nest.pack_sequence_as(spec, [name for name, _ in paths])._asdict()
+    chances = [name for name, _ in paths if name.startswith("policy_info/log_probability")]
+    names |= {"policy_info": (), "log_probability": chances}
+    specs = {name: dict(paths)[name] for name in tf.nest.flatten(names)}
+    plain = (tf.float32, tf.int64)
+    features = {
+        name: tf.io.FixedLenFeature(*((x.shape, x.dtype) if x.dtype in plain else ([], tf.string)))
+        for name, x in specs.items()
+    }
+    parts: dict[str, list[Any]] = {name: [] for name in specs}
+    for records in tf.data.TFRecordDataset(str(path), buffer_size=2**20).batch(_ROWS_AT_ONCE):
+        for name, value in tf.io.parse_example(records, features).items():
+            each = specs[name]
+            value = value if each.dtype in plain else tf.io.decode_raw(value, each.dtype)
+            parts[name].append(tf.reshape(value, [len(records), *each.shape]).numpy())
+    require(parts["step_type"], f"There are no steps in '{path}'.")
+    return tf.nest.map_structure(lambda name: np.concatenate(parts.pop(name)), names)
