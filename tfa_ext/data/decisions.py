@@ -9,7 +9,6 @@ import tensorflow_probability as tfp
 from tf_agents.policies.tf_policy import TFPolicy
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext import _seeds
 from tfa_ext._errors import require
 from tfa_ext._tensors import Nest, as_input_errors, unwrapped
 from tfa_ext.data.dataset import Dataset, Spans
@@ -83,7 +82,7 @@ def decide(
     """
 
     @tf.function(autograph=False, reduce_retracing=True)
-    def at(time_step: TimeStep, accrued: Any, logged: Nest, seed: tf.Tensor) -> tuple[Any, Any]:
+    def at(time_step: TimeStep, accrued: Any, logged: Nest) -> tuple[Any, Any]:
         state = policy.get_initial_state(tf.shape(time_step.step_type)[0])
         state = {**state, ACCRUED: accrued} if tf.is_tensor(accrued) else state
         action = rows.layout.pack(policy.action(time_step, state, seed).action)
@@ -102,13 +101,13 @@ def decide(
         return action, tf.reduce_prod(tf.cast(tf.concat(flat, 1), tf.float64), 1)
 
     found = []
-    for i, block in enumerate(rows.blocks()):
+    for block in rows.blocks():
         given = rows.spans.rows(rows.episode[block], rows.time[block])
         no_reward = tf.nest.map_structure(np.zeros_like, given.reward)
         time_step = TimeStep(given.step_type, no_reward, given.discount, given.observation)
         arguments = time_step, rows.situations(block)[1], given.action
         with as_input_errors():
-            found.append(as_arrays(at(*arguments, _seeds.as_pair(seed + i))))
+            found.append(as_arrays(at(*arguments)))
     action, chances = tf.nest.map_structure(lambda *parts: np.concatenate(parts), *found)
     return action, chances if len(chances) else None
 

@@ -67,7 +67,7 @@ class TextFile:
                 column_names=names,
             ),
             pyarrow.csv.ParseOptions(
-                self.separator, newlines_in_values=True, invalid_row_handler=on_misfit
+                delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_misfit
             ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False, column_types=dict.fromkeys(names, pa.string())

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf.message import DecodeError
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.trajectory import Trajectory
 from tf_agents.utils import example_encoding_dataset, nest_utils
@@ -32,6 +33,8 @@ def read(path: Path) -> Recording:
         )
         spec = Trajectory(*spec)
         rows = _parsed(path, spec)
+    except (StopIteration, DecodeError):
+        raise InputError(f"'{spec_file(path)}' is damaged.") from None
     except tf.errors.OpError as error:
         reason = error.message.rpartition("}} ")[2].partition("[Op:")[0].strip()
         raise InputError(f"'{path}' is damaged, or has compressed images: {reason:.200}") from None

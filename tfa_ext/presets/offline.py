@@ -117,7 +117,7 @@ def cql(
     learning_rate: Parameter = 1e-3,
     optimizer: Any = None,
     discount: PerReward = 0.99,
-    conservatism: float = 0.3,
+    conservatism: float = 3.0,
     target_rate: Parameter = 0.02,
     epsilon: Parameter = 0.05,
     preprocessing: Preprocessing | None = None,

@@ -125,6 +125,8 @@ class LogFeed(Feed):
 
     def check(self, schedule: UpdateSchedule) -> None:
         offline.require_offline(schedule)
+        if not self._about:  # A new run's mistakes need not wait.
+            self.dataset()
         scalarizer = schedule.agent.scalarizer
         require(
             not (self._is_estimated and scalarizer and scalarizer.draws),
