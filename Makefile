@@ -11,7 +11,8 @@ STACK = $(shell $(BIN)/python -c 'import sys; print("reverb" if sys.version_info
 INSTALL = $(BIN)/pip install --quiet --constraint constraints/$(STACK).txt
 TF_AGENTS = $(if $(filter current,$(STACK)),$(INSTALL) --no-deps tf-agents==0.19.0)
 
-BENCHMARKS := speed scores published exploration deep_thompson bandits games offline actors fronts
+BENCHMARKS := speed scores published exploration deep_thompson bandits games actors fronts
+BENCHMARKS += offline off_policy loading
 
 .PHONY: demo test test-slow lint $(BENCHMARKS)
 

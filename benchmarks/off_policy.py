@@ -95,7 +95,7 @@ def ten_policies(root, seed):
     from scipy.stats import spearmanr
 
     task, random = SmallTask(seed), np.random.default_rng([seed, 1])
-    logs = task.logs(task.softmax(random.normal(0, 0.3, task.mask.shape)), 5000, seed)
+    logs = task.logs(task.softmax(random.normal(0, 0.3, task.mask.shape)), 20_000, seed)
     policies = [
         task.softmax(greed * task.q_of(None) + random.normal(0, 0.5, task.mask.shape))
         for greed in np.linspace(-2, 2, 10)

@@ -5,7 +5,7 @@ import tfa_ext.configurables  # noqa: F401
 from tfa_ext import InputError
 from tfa_ext.config import bindings, shipped
 from tfa_ext.config.reader import Config
-from tfa_ext.train import Trainer
+from tfa_ext.train import Trainer, record
 
 CLEAN = "# Café\ninclude 'near by.gin'\nTrainer.steps = 1e3\nTrunk.hidden = [\n    8,\n    8]\n"
 
@@ -77,8 +77,11 @@ def test_every_shipped_file_builds_and_uses_all_its_bindings(name, tmp_path, cap
     if not {"load_environment.name", "Trainer.environment"} & set(bindings.settings()):
         is_real = name.startswith(("sac", "td3", "ddpg", "droq"))
         gin.bind_parameter("load_environment.name", "Pendulum-v1" if is_real else "Taxi-v3")
+    if name == "bc.gin":
+        record(None, tmp_path / "logs.npz", 1)
+        gin.bind_parameter("Trainer.data", str(tmp_path / "logs.npz"))
     Trainer(tmp_path)
-    assert not [record for record in caplog.records if record.name == "tfa_ext"]
+    assert not [each for each in caplog.records if each.name == "tfa_ext"]
 
 
 def test_no_name_makes_one_of_tf_agents_ambiguous():

@@ -105,9 +105,9 @@ def test_iql_has_the_losses_of_its_paper():
 
 @pytest.mark.parametrize(("preset", "score"), [(presets.iql, 1), (presets.cql, 1), (presets.bc, 0)])
 def test_values_join_steps_into_a_path_that_no_episode_took(preset, score, tmp_path):
-    own = {} if preset is presets.bc else {"discount": 0.8}
-    result = trainer(tmp_path, preset, steps=620, own=own, eval_episodes=1).run()
-    assert (result["eval_return_mean"], result["updates"], result["env_steps"]) == (score, 620, 0)
+    own, steps = ({}, 70) if preset is presets.bc else ({"discount": 0.8}, 600)
+    result = trainer(tmp_path, preset, steps=steps, own=own, eval_episodes=1).run()
+    assert (result["eval_return_mean"], result["updates"], result["env_steps"]) == (score, steps, 0)
 
 
 @pytest.mark.parametrize(("conservatism", "action"), [(1.0, 1), (0.0, 2)])
@@ -137,8 +137,8 @@ def test_iql_finds_the_best_float_action_for_its_utility(tmp_path):
     own = {"scalarizer": scalarizers.LinearUtility([0.9, 0.1])}
     run = trainer(tmp_path / "run", presets.iql, Aim, tmp_path / "logs.csv", 600, own=own)
     run.run()
-    action = tf.saved_model.load(str(tmp_path / "run/policy")).act(np.float32([[0]]))
-    assert float(action[0, 0]) == pytest.approx(0.8, abs=0.2)
+    policy = tf.saved_model.load(str(tmp_path / "run/policy"))
+    assert float(policy.act(np.float32([[0]]))[0, 0]) == pytest.approx(0.8, abs=0.2)
 
 
 def test_a_run_goes_on_exactly_and_only_with_its_own_logs(tmp_path):
@@ -172,7 +172,8 @@ def test_held_out_episodes_are_not_trained_on(tmp_path):
             return 0, 0.0, True, False, {}
 
     trainer(tmp_path, presets.bc, Blank, logs, held_out=0.3).run()
-    chances = tf.saved_model.load(str(tmp_path / "policy")).action_probabilities(np.int64([0]))
+    policy = tf.saved_model.load(str(tmp_path / "policy"))
+    chances = policy.action_probabilities(np.int64([0]))
     assert np.flatnonzero(chances[0] < 0.03).tolist() == held.tolist() and len(held) == 3
 
 

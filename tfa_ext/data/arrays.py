@@ -30,8 +30,9 @@ _REQUIRED = ("observation", "action", "reward", "terminated")
 
 def read_npz(path: Path) -> Recording:
     try:
-        with path.open("rb") as file:
-            return read(np.lib.npyio.NpzFile(file), path)
+        require(zipfile.is_zipfile(path), f"'{path}' is no .npz file.")
+        with np.load(path) as file:
+            return read(file, path)
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:

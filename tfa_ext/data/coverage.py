@@ -54,6 +54,8 @@ class Coverage:
             logged = rows.actions.reals[chosen]
             reach = 3 * np.abs(logged).max((0, 1))
             low, high = np.maximum(layout.low, -reach), np.minimum(layout.high, reach)
-            bounds = np.where(layout.is_bounded, [layout.low, layout.high], [low, high])
-            uniform = uniform._replace(reals=np.float32(random.uniform(*bounds, logged.shape)))
+            low, high = np.where(layout.is_bounded, [layout.low, layout.high], [low, high])
+            uniform = uniform._replace(
+                reals=np.asarray(random.uniform(low, high, logged.shape), np.float32)
+            )
         return rows.situations(chosen), taken(rows.actions, chosen), uniform

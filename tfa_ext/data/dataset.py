@@ -153,7 +153,7 @@ class Spans:
             (),
             np.where(is_step, np.where(is_last, LAST, MID), FIRST).astype(np.int32),
             reward,
-            np.float32(~(is_last & self.terminated[episode])),
+            np.asarray(~(is_last & self.terminated[episode]), np.float32),
         )
 
     def windows(self, episode: np.ndarray, time: np.ndarray, length: int) -> Trajectory:
@@ -176,7 +176,9 @@ class Spans:
 
         def before(episode: np.ndarray, time: np.ndarray) -> np.ndarray:
             first = self._firsts[episode]
-            return np.float32(sums[first + np.minimum(time, self.lengths[episode])] - sums[first])
+            return np.asarray(
+                sums[first + np.minimum(time, self.lengths[episode])] - sums[first], np.float32
+            )
 
         return before
 

@@ -92,10 +92,14 @@ class Judge:
             weighted = self._by_importance(chosen, half)
             uncovered = max(uncovered, self._unsupported(self._steps(everything)))
         return ReturnEstimates(
-            _estimate(*logged[:2]),
+            _estimate(logged.value, logged.half_width),
             _estimate(by_member.mean(0), half),
             *weighted,
-            *(len(everything), len(chosen), uncovered, self._discount, self._longest),
+            episodes=len(everything),
+            weighted_episodes=len(chosen),
+            uncovered_share=uncovered,
+            discount=self._discount,
+            horizon=self._longest,
         )
 
     def _by_importance(self, episodes: np.ndarray, fitted_half: np.ndarray) -> tuple[Any, Any, Any]:

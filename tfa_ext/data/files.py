@@ -148,7 +148,8 @@ def _as_rows(recording: Recording) -> tuple[Trajectory, Trajectory]:
     dataset = Dataset(recording)
     spans, specs = Spans(dataset), dataset.time_step_spec
     episode, time = map(np.concatenate, zip(*spans.streams()))
-    rows, info_spec = spans.rows(episode, time), ()
+    rows = spans.rows(episode, time)
+    info_spec: Nest = ()
     if dataset.has_probabilities:
         chances = np.log(recording.steps["probability"][spans.index(episode, time)])
         rows = rows._replace(policy_info={"log_probability": chances})

@@ -48,21 +48,23 @@ class FittedQ:
         self._goes_on = ~(
             (time == spans.lengths[self._episode] - 1) & spans.terminated[self._episode]
         )
-        self._worth = np.float32(np.append(0, np.cumsum(discount ** np.arange(horizon))))
+        self._worth = np.asarray(
+            np.append(0, np.cumsum(discount ** np.arange(horizon))), np.float32
+        )
         self._limits = [
-            np.float32([*self._rewards.min(0).clip(max=0), 0, 0]),
-            np.float32([*self._rewards.max(0).clip(min=0), 1, 1]),
+            np.asarray([*self._rewards.min(0).clip(max=0), 0, 0], np.float32),
+            np.asarray([*self._rewards.max(0).clip(min=0), 1, 1], np.float32),
         ]
         # Outputs are in units of about a logged episode's discounted return and length.
         life = self._worth[np.minimum(spans.lengths, horizon)].mean()
         size = np.abs(self._rewards.mean(0)) * life + self._rewards.std(0) * np.sqrt(life)
-        self._unit = np.float32([*np.where(size > 0, size, 1), life, life])
+        self._unit = np.asarray([*np.where(size > 0, size, 1), life, life], np.float32)
         self._network = Ensemble(self._members, features.size + 2, len(self._unit), self._loss)
         self._predict = tf.function(self._for_all_members, autograph=False, reduce_retracing=True)
 
     def fit(self, actions: Packed, flags: np.ndarray, random: np.random.Generator) -> None:
         """`actions` and `flags` are the policy's, at each row."""
-        self._actions, self._flags, self._random = actions, np.float32(flags), random
+        self._actions, self._flags, self._random = actions, np.asarray(flags, np.float32), random
         is_few = len(self._rows.firsts) < _FEWEST_EPISODES
         self._units = np.arange(len(self._steps)) if is_few else self._episode
         _, dense = np.unique(self._units, return_inverse=True)
@@ -74,7 +76,7 @@ class FittedQ:
 
     def values(self, rows: np.ndarray, actions: Packed) -> np.ndarray:
         """[members, len(rows), K + 2], with as many steps left as there were in the logs."""
-        left = np.int32(np.maximum(self._horizon - self._rows.time[rows], 0))
+        left = np.asarray(np.maximum(self._horizon - self._rows.time[rows], 0), np.int32)
         blocks = (block for block in self._rows.blocks() if block.start < len(rows))
         parts = [
             self._predict(self._rows.situations(rows[x]), taken(actions, rows[x]), left[x])
@@ -97,10 +99,16 @@ class FittedQ:
         # A flag belongs to the policy's own action, so it is paid a step ahead.
         signals = [self._discount * goes_on * self._flags[now + 1], np.ones(steps.shape)]
         return (
-            (rows.situations(now), taken(rows.actions, now), np.int32(left)),
-            (rows.situations(now + 1), taken(self._actions, now + 1), np.int32(left - 1)),
-            np.float32(np.concatenate([self._rewards[steps], np.stack(signals, -1)], -1)),
-            np.float32(self._discount * goes_on),
+            (rows.situations(now), taken(rows.actions, now), np.asarray(left, np.int32)),
+            (
+                rows.situations(now + 1),
+                taken(self._actions, now + 1),
+                np.asarray(left - 1, np.int32),
+            ),
+            np.asarray(
+                np.concatenate([self._rewards[steps], np.stack(signals, -1)], -1), np.float32
+            ),
+            np.asarray(self._discount * goes_on, np.float32),
         )
 
     def _loss(self, batch: Any) -> tf.Tensor:

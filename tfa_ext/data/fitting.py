@@ -113,7 +113,9 @@ def _action_spec(steps: Mapping[str, Nest], lowest: int, place: Any) -> Nest:
             )
         shape = shape if low.size > 1 else ()
         if mask is not None and (mask.ndim > 2 or not shape):
-            low, high = np.full_like(low, lowest), np.full_like(low, lowest + mask.shape[-1] - 1)
+            width = mask.shape[-1]
+            low = np.where(high - low == width - 1, low, lowest)
+            high = low + width - 1
         require(
             (high - low).max() < _MOST_ACTIONS,
             f"The actions are whole numbers from {low.min():g} to {high.max():g}, too many for "

@@ -18,9 +18,10 @@ from tfa_ext._tensors import Nest
 from tfa_ext.data import episodes
 from tfa_ext.data.arrays import paths_and_leaves
 from tfa_ext.data.episodes import Recording
+from tfa_ext.data.piles import Pile
 
 _METADATA, _MAIN = "metadata.json", "main_data.hdf5"
-_VERSION = "0.5.3"
+_VERSION, _CACHE_BYTES = "0.5.3", 2**19
 # The infos have an entry for the reset, and then one for each step.
 _PATHS = {
     "observation": "observations",
@@ -49,6 +50,10 @@ def read(folder: Path) -> Recording:
         spaces = {role: metadata.get(f"{role}_space") for role in ("observation", "action")}
         specs = {role: _spec(json.loads(space)) for role, space in spaces.items() if space}
         with h5py.File(folder / _MAIN) as file:
+            cache = file.id.get_mdc_config()  # It would keep every episode's headers, read once.
+            cache.set_initial_size = True
+            cache.min_size = cache.initial_size = cache.max_size = _CACHE_BYTES
+            file.id.set_mdc_config(cache)
             return _read_episodes(file, folder, specs)
     except InputError:
         raise
@@ -97,28 +102,25 @@ def _read_episodes(file: h5py.File, folder: Path, specs: dict[str, Nest]) -> Rec
         )
         if spec.dtype == tf.uint8 and spec.shape != file[names[0]][path].shape[1:]
     }
-    parts = []
-    for name in names:
+    paths = [(role, path) for role, nest in layout.items() for path in tf.nest.flatten(nest)]
+    piles = {path: (Pile(), Pile()) for _, path in paths}  # Of the steps, and of the finals.
+    lengths = np.zeros(len(names), np.int64)
+    for i, name in enumerate(names):
         group = h5py.h5g.open(file.id, name.encode())  # The usual wrappers take most of the time.
-        parts.append([_array(group, path, path in jpegs) for path in tf.nest.flatten(layout)])
-    lists = tf.nest.pack_sequence_as(layout, [_Parts(each) for each in zip(*parts)])
-    del parts
-    lengths = np.array([len(x) for x in lists["terminated"].arrays])
-    require(lengths.all(), f"'{folder}' has an episode without a step.")
-    ends, steps, finals = np.cumsum(lengths), {}, {}
-    for role, nest in lists.items():
-        is_state, is_late = role in episodes.STATE_ROLES, role == "probability"
-        for leaf in tf.nest.flatten(nest):
-            for i in np.flatnonzero([len(x) for x in leaf.arrays] != lengths + is_state + is_late)[
-                :1
-            ]:
-                raise InputError(f"{folder}, {names[i]}: {_PATHS[role]} has the wrong length.")
-        if is_state:
-            finals[role] = tf.nest.map_structure(
-                lambda x: np.stack([a[-1] for a in x.arrays]), nest
-            )
-        kept = slice(int(is_late), -1 if is_state else None)
-        steps[role] = tf.nest.map_structure(lambda x, kept=kept: x.take(kept), nest)
+        values = {path: _array(group, path, path in jpegs) for _, path in paths}
+        lengths[i] = length = len(values[layout["terminated"]])
+        require(length, f"{folder}, {name} has no step.")
+        for role, path in paths:
+            is_state, is_late = role in episodes.STATE_ROLES, role == "probability"
+            if len(values[path]) != length + is_state + is_late:
+                raise InputError(f"{folder}, {name}: {path} has the wrong length.")
+            piles[path][0].add(values[path][is_late : length + is_late])
+            if is_state:
+                piles[path][1].add(values[path][length:])
+    states = {role: nest for role, nest in layout.items() if role in episodes.STATE_ROLES}
+    steps = tf.nest.map_structure(lambda path: piles[path][0].take(), layout)
+    finals = tf.nest.map_structure(lambda path: piles[path][1].take(), states)
+    ends = np.cumsum(lengths)
 
     def place(role: str, step: int, entry: int) -> str:
         i, is_next = np.searchsorted(ends, step, "right"), role.startswith("next_")
@@ -130,18 +132,6 @@ def _read_episodes(file: h5py.File, folder: Path, specs: dict[str, Nest]) -> Rec
     recording = episodes.grouped(steps, place, is_last)
     recording.finals, recording.has_final, recording.specs = finals, np.ones(len(ends), bool), specs
     return recording
-
-
-class _Parts:
-    """One leaf's array of each episode."""
-
-    def __init__(self, arrays: tuple[np.ndarray, ...]) -> None:
-        self.arrays = arrays
-
-    def take(self, rows: slice) -> np.ndarray:
-        """Joins those rows of each, and lets go of the parts."""
-        arrays, self.arrays = self.arrays, ()
-        return np.concatenate([array[rows] for array in arrays])
 
 
 def _array(group: Any, path: str, is_jpeg: bool) -> np.ndarray:

@@ -17,6 +17,7 @@ from tfa_ext._errors import InputError, require
 from tfa_ext._tensors import Nest
 from tfa_ext.data import cells, columns, episodes
 from tfa_ext.data.episodes import Recording
+from tfa_ext.data.piles import Pile
 from tfa_ext.data.table_files import ParquetFile, TextFile
 
 
@@ -39,7 +40,7 @@ def read(
 
 
 def write(fields: Mapping[str, Nest], file: IO[bytes], suffix: str) -> None:
-    table = {}
+    table: dict[str, np.ndarray] = {}
     for role, nest in fields.items():
         flat = [c for x in tf.nest.flatten(nest) for c in x.reshape(len(x), -1).T]
         is_named = role == "reward" and isinstance(nest, Mapping)
@@ -89,37 +90,42 @@ class _Table:
         self, chosen: Mapping[str, list[int]], used: list[int], specs: Mapping[str, Any]
     ) -> dict[str, Any]:
         numbers, start = cells.Numbers(self._file.separator == ";"), 0
-        parts: dict[str, list[Any]] = {role: [] for role in chosen}
+        piles, ids = {role: Pile() for role in chosen if role != "episode"}, []
         for batch in self._file.batches(sorted(set(used))):
             rows = len(batch[used[0]])
             for role, indices in chosen.items() if rows else ():
                 wheres = [functools.partial(self._cell, i, start) for i in indices]
                 if role == "episode":
-                    parts[role].append(_ids(batch[indices[0]], wheres[0]))
+                    ids.append(pc.run_end_encode(_ids(batch[indices[0]], wheres[0])))
                     continue
                 may_be_empty = role.startswith("next_")
                 read = [numbers.read(batch[i], x, may_be_empty) for i, x in zip(indices, wheres)]
                 owners = [i for i, x in zip(indices, read) for _ in range(x.shape[1])]
                 if self._owners.setdefault(role, owners) != owners:
                     raise InputError(f"{wheres[0](0)} has another size than the rows before it.")
-                parts[role].append(_narrowed(np.concatenate(read, 1), role, specs))
+                piles[role].add(_narrowed(np.concatenate(read, 1), role, specs))
             start += rows
         require(start, f"'{self._path}' has no rows.")
         numbers.finish()
-        return {role: _joined(parts.pop(role), role) for role in list(parts)}
+        fields = {role: pile.take() for role, pile in piles.items()}
+        return fields | ({"episode": _codes(ids)} if ids else {})
 
     def _sort(self, fields: dict[str, Any]) -> np.ndarray:
         """Puts each episode's rows together, in the order of `step` or else the table's."""
         codes, steps = fields.pop("episode"), fields.pop("step", None)
+        pa.default_memory_pool().release_unused()
+        if steps is not None:  # Signed, and wide enough for exact differences.
+            steps = steps.astype(np.float32 if np.abs(steps).max() < 2**23 else float, copy=False)
         is_next = True if steps is None else np.diff(steps[:, 0]) == 1
         if not ((codes[1:] > codes[:-1]) | ((codes[1:] == codes[:-1]) & is_next)).all():
-            order = np.lexsort([codes] if steps is None else [steps[:, 0], codes])
-            self._order = order = order.astype(np.min_scalar_type(len(order)))
-            codes, steps = codes[order], None if steps is None else steps[order]
-            for role in fields:
-                fields[role] = fields[role][order]
+            self._order = np.lexsort([codes] if steps is None else [steps[:, 0], codes])
+            for values in (codes[:, np.newaxis], *[steps] * (steps is not None), *fields.values()):
+                for column in values.T:
+                    column[:] = column[self._order]
         is_last = np.append(codes[1:] != codes[:-1], True)
-        jumps = [] if steps is None else np.flatnonzero(~is_last[:-1] & (np.diff(steps[:, 0]) != 1))
+        jumps: Any = (
+            [] if steps is None else np.flatnonzero(~is_last[:-1] & (np.diff(steps[:, 0]) != 1))
+        )
         for row in jumps[:1]:
             raise InputError(
                 f"{self._place('step', row + 1, 0)}: step {steps[row + 1, 0]:g} follows step "
@@ -169,8 +175,12 @@ def _narrowed(values: np.ndarray, role: str, specs: Mapping[str, Any]) -> np.nda
     return narrow if is_single else values
 
 
-def _joined(parts: list[Any], role: str) -> np.ndarray:
-    if role != "episode":
-        return np.concatenate(parts, dtype=np.float64 if role == "step" else None)
-    encoded = pa.chunked_array(parts).dictionary_encode()  # By their first appearance.
-    return np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks])
+def _codes(ids: list[pa.RunEndEncodedArray]) -> np.ndarray:
+    """Numbers the episodes by their first appearance, and empties `ids`."""
+    encoded, pile = pa.chunked_array([x.values for x in ids]).dictionary_encode(), Pile()
+    codes = np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks])
+    while ids:
+        lengths = np.diff(ids.pop(0).run_ends.to_numpy(), prepend=0)
+        pile.add(np.repeat(codes[: len(lengths)], lengths))
+        codes = codes[len(lengths) :]
+    return pile.take()

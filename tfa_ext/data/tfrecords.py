@@ -1,7 +1,6 @@
 """The files of TF-Agents' `TFRecordObserver`: a `Trajectory` row in each record, beside a spec."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,6 +14,7 @@ from tfa_ext._names import FIRST, LAST, UNRECORDED
 from tfa_ext._tensors import Nest
 from tfa_ext.data import episodes
 from tfa_ext.data.episodes import Recording
+from tfa_ext.data.piles import Pile
 
 _ROWS_AT_ONCE = 2048
 _FIELDS = {"mask": "observation", "probability": "policy_info"}
@@ -32,39 +32,38 @@ def read(path: Path) -> Recording:
             f"'{path}' holds no trajectories: give the observer the policy's trajectory_spec.",
         )
         spec = Trajectory(*spec)
-        rows = _parsed(path, spec)
+        rows, boundaries = _parsed(path, spec)
     except (StopIteration, DecodeError):
         raise InputError(f"'{spec_file(path)}' is damaged.") from None
     except tf.errors.OpError as error:
         reason = error.message.rpartition("}} ")[2].partition("[Op:")[0].strip()
         raise InputError(f"'{path}' is damaged, or has compressed images: {reason:.200}") from None
-    types, next_types = rows["step_type"], rows["next_step_type"]
-    is_step, is_last = types != LAST, next_types == LAST
+    types = rows["step_type"]
+    is_step, following = types != LAST, np.append(types[1:], np.int8(FIRST))
     require(is_step.any(), f"There are no steps in '{path}'.")
-    following = np.append(types[1:], np.int32(FIRST))
-    numbers = np.flatnonzero(is_step)
-    is_end = (is_last | (following == FIRST) | (following == LAST))[numbers]
+    is_last, discount = rows["next_step_type"] == LAST, rows["discount"][:, np.newaxis]
+    is_end = is_last | (following == FIRST)[is_step] | (following == LAST)[is_step]
 
     def place(role: str, step: int, entry: int) -> str:
-        field, is_next = role.removeprefix("next_"), role.startswith("next_")
-        return f"{path}, record {numbers[step] + is_next}, {_FIELDS.get(field, field)}[{entry}]"
+        field, number = role.removeprefix("next_"), np.flatnonzero(is_step)[step]
+        return f"{path}, record {number + (role != field)}, {_FIELDS.get(field, field)}[{entry}]"
 
-    discount = rows["discount"][numbers, np.newaxis]
     episodes.refuse_where(
-        (discount != 1) & ~((discount == 0) & is_last[numbers, np.newaxis]),
+        (discount != 1) & ~((discount == 0) & is_last[:, np.newaxis]),
         discount,
         lambda step, _: place("discount", step, 0),
         "is neither 1 nor, at an episode's end, 0",
     )
-    lasts = numbers[is_end]
-    has_final = following[lasts] == LAST
-    finals = {"observation": episodes.taken(rows["observation"], lasts + has_final)}
-    steps = {x: episodes.taken(rows.pop(x), numbers) for x in ("observation", "action", "reward")}
-    if chances := [x[numbers] for x in tf.nest.flatten(rows["log_probability"])]:
+    has_final = following[is_step][is_end] == LAST
+    is_final = np.append(False, is_step[:-1])[~is_step]  # Other boundary rows only pad.
+    which = np.flatnonzero(is_final)[np.cumsum(has_final) - 1] if is_final.any() else None
+    finals = {} if which is None else {"observation": episodes.taken(boundaries, which)}
+    steps = {role: rows[role] for role in ("observation", "action", "reward")}
+    if chances := rows["log_probability"]:
         total = episodes.flat_rows(chances).sum(1)
         steps |= {"probability": np.exp(total)} if (total < UNRECORDED / 2).all() else {}
     specs = {role: getattr(spec, role) for role in ("observation", "action", "reward")}
-    ends, terminated = np.flatnonzero(is_end) + 1, rows["discount"][lasts] == 0
+    ends, terminated = np.flatnonzero(is_end) + 1, discount[is_end, 0] == 0
     return Recording(steps, ends, terminated, finals, has_final, place, specs)
 
 
@@ -86,8 +85,11 @@ def write(rows: Trajectory, spec: Trajectory, path: Path) -> None:
     observer.close()
 
 
-def _parsed(path: Path, spec: Trajectory) -> dict[str, Nest]:
-    """The stock decoder would take each record by itself, which is some fifty times slower."""
+def _parsed(path: Path, spec: Trajectory) -> tuple[dict[str, Nest], Nest]:
+    """The fields of the steps, with every row's `step_type`, and the boundary rows' observations.
+
+    The stock decoder would take each record by itself, which is far slower.
+    """
     paths = nest_utils.flatten_with_joined_paths(spec)
     names = tf.nest.pack_sequence_as(spec, [name for name, _ in paths])._asdict()
     chances = [name for name, _ in paths if name.startswith("policy_info/log_probability")]
@@ -98,11 +100,25 @@ def _parsed(path: Path, spec: Trajectory) -> dict[str, Nest]:
         name: tf.io.FixedLenFeature(*((x.shape, x.dtype) if x.dtype in plain else ([], tf.string)))
         for name, x in specs.items()
     }
-    parts: dict[str, list[Any]] = {name: [] for name in specs}
+    piles = {name: Pile() for name in specs}
+    boundaries = {name: Pile() for name in tf.nest.flatten(names["observation"])}
+    count = 0
     for records in tf.data.TFRecordDataset(str(path), buffer_size=2**20).batch(_ROWS_AT_ONCE):
+        values = {}
         for name, value in tf.io.parse_example(records, features).items():
             each = specs[name]
             value = value if each.dtype in plain else tf.io.decode_raw(value, each.dtype)
-            parts[name].append(tf.reshape(value, [len(records), *each.shape]).numpy())
-    require(parts["step_type"], f"There are no steps in '{path}'.")
-    return tf.nest.map_structure(lambda name: np.concatenate(parts.pop(name)), names)
+            value = value.numpy().reshape(len(records), *each.shape)
+            values[name] = (
+                value.astype(np.int8) if name in ("step_type", "next_step_type") else value
+            )
+        is_step, count = values["step_type"] != LAST, count + len(records)
+        for name, value in values.items():
+            piles[name].add(value if name == "step_type" else value[is_step])
+        for name, pile in boundaries.items():
+            pile.add(values[name][~is_step])
+    require(count, f"There are no steps in '{path}'.")
+    return (
+        tf.nest.map_structure(lambda name: piles[name].take(), names),
+        tf.nest.map_structure(lambda name: boundaries[name].take(), names["observation"]),
+    )

@@ -1,5 +1,6 @@
 """The parts of a run that has only logs: its loop, its evaluator, and a stand-in for its task."""
 
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -93,12 +94,15 @@ class FittedQEvaluator(Evaluator):
         super().__init__(policy, step_cap)
         self._load, self._discount = load, discount
         self._judge: Judge | None = None
+        self._known: dict[bytes, Any] = {}  # The best policy is asked for again at the end.
 
     def __call__(self, environment: Any, episodes: int, preference: Any = None) -> Scores:
         self._judge = self._judge or Judge(self._policy, self._load(), self._discount, 1, 0)
-        values, share = self._judge.start_values()
-        self.metrics = {"eval_uncovered_share": share}
-        returns = values.mean(0)
+        weights = b"".join(np.asarray(x).tobytes() for x in self._policy.variables())
+        if (key := hashlib.sha256(weights).digest()) not in self._known:
+            values, share = self._judge.start_values()
+            self._known[key] = values.mean(0), share
+        returns, self.metrics["eval_uncovered_share"] = self._known[key]
         return Scores(returns if returns.shape[1] > 1 else returns[:, 0], 0)
 
 
@@ -130,7 +134,7 @@ class StandIn(py_environment.PyEnvironment):
         return self._action_spec
 
     def _reset(self) -> TimeStep:
-        return self._step(())._replace(step_type=np.int32([FIRST]))
+        return self._step(())._replace(step_type=np.asarray([FIRST], np.int32))
 
     def _step(self, action: Nest) -> TimeStep:
         def drawn(spec: Any) -> np.ndarray:
@@ -147,4 +151,6 @@ class StandIn(py_environment.PyEnvironment):
             lambda x: np.zeros((1, *x.shape), x.dtype), self._spec.reward
         )
         observation = fitting.with_mask(parts, self._spec.observation if "mask" in parts else None)
-        return TimeStep(np.int32([MID]), reward, np.float32([1]), observation)
+        return TimeStep(
+            np.asarray([MID], np.int32), reward, np.asarray([1], np.float32), observation
+        )

@@ -109,7 +109,8 @@ def _random_policy(task: Any) -> MaskedRandomPolicy:
         is_bounded = spec.dtype == tf.bool or all(np.all(np.abs(x) < 1e30) for x in bounds)
         require(is_bounded, "Random actions need bounds: bound the action space.")
     return MaskedRandomPolicy(
-        *specs,
+        specs[0],
+        specs[1],
         emit_log_probability=True,
         observation_and_action_constraint_splitter=find_splitter(specs[0].observation),
         seed=0,
