@@ -46,6 +46,6 @@ $(VENV)/installed: setup.py $(wildcard constraints/*) | $(BIN)/python
 	@touch $@
 
 $(VENV)/installed-%: setup.py $(wildcard constraints/*) | $(BIN)/python
-	$(INSTALL) --editable '.[$*,multi-objective,box2d,mujoco,tuning,games,data]'
+	$(INSTALL) --editable '.[$*,multi-objective,box2d,mujoco,tuning,games,data,atari]'
 	$(TF_AGENTS)
 	@touch $@ $(VENV)/installed

@@ -76,6 +76,7 @@ setup(
         ],
         "data": ["pyarrow>=16", f"pyarrow<26; {WITH_REVERB}"],  # Later ones need NumPy 2.
         "games": ["pettingzoo>=1.25,<2", "open_spiel>=1.6,<3"],
+        "atari": ["ale-py>=0.11", "opencv-python-headless>=4.8"],
         "box2d": ["box2d>=2.3.10"],
         "mujoco": ["mujoco>=3.2", "imageio>=2.14"],
         "benchmarks": ["bsuite>=0.3.6", "minatar>=1.0.15"],

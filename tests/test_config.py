@@ -73,6 +73,11 @@ def test_every_shipped_file_builds_and_uses_all_its_bindings(name, tmp_path, cap
     is_addition = name in ("reverb.gin", "prioritized.gin", "hindsight.gin", "self_play.gin")
     goals = ["load_environment.name = 'benchmarks.tasks:BitFlipping15-v0'"] * ("hindsight" in name)
     goals += ["load_environment.name = 'kuhn_poker'"] * (name == "self_play.gin")
+    goals += ["load_environment.name = 'ALE/Pong-v5'", "load_environment.batch_size = 1"] * (
+        "atari" in name
+    )
+    if name == "atari.gin":  # The other two include it.
+        return
     Config(["dqn.gin", name] if is_addition else [name], goals).apply()
     if not {"load_environment.name", "Trainer.environment"} & set(bindings.settings()):
         is_real = name.startswith(("sac", "td3", "ddpg", "droq"))

@@ -8,9 +8,12 @@ import json
 import math
 import pickle
 import zipfile
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+
+from tfa_ext._pieces import Pieces, StoredPieces
 
 _CHUNK = 2**22
 
@@ -39,16 +42,19 @@ class StoredBulk:
                 target[start : start + _CHUNK] = member.read(_CHUNK)
 
 
-def copy_into(destination: np.ndarray, source: np.ndarray | StoredBulk) -> None:
-    if isinstance(source, StoredBulk):
+def copy_into(destination: np.ndarray, source: Any) -> None:
+    if isinstance(source, StoredBulk | Pieces | StoredPieces):
         source.read_into(destination)
     else:
         destination[...] = source
 
 
-def write(archive: zipfile.ZipFile, name: str, nest: Any) -> None:
-    """Adds `name`.json, and the arrays that it refers to under `name`/."""
-    numbers = itertools.count()
+def write(archive: zipfile.ZipFile, name: str, nest: Any, beside: Path) -> list[str]:
+    """Adds `name`.json, and the arrays that it refers to under `name`/.
+
+    `Pieces` go into the folder `beside`. It returns their names.
+    """
+    numbers, pieces = itertools.count(), []
 
     def member(kind: str, suffix: str, save: Any) -> dict[str, str]:
         path = f"{name}/{next(numbers)}.{suffix}"
@@ -73,14 +79,19 @@ def write(archive: zipfile.ZipFile, name: str, nest: Any) -> None:
         if kind in (np.ndarray, Bulk) and not value.dtype.hasobject:
             tag = "bulk" if kind is Bulk else "array"
             return member(tag, "npy", lambda file: np.save(file, np.asarray(value), False))
+        if kind is Pieces:
+            value.write(beside)
+            pieces.extend(value.names)
+            return {"pieces": value.names}
         if kind is bytes:
             return member("bytes", "bin", lambda file: file.write(value))
         return member("pickle", "pickle", lambda file: pickle.dump(value, file))
 
     archive.writestr(f"{name}.json", json.dumps(encode(nest)))
+    return pieces
 
 
-def read(archive: zipfile.ZipFile, name: str) -> Any:
+def read(archive: zipfile.ZipFile, name: str, beside: Path) -> Any:
     """The inverse of `write`. The archive must stay open for as long as any bulk is unread."""
 
     def decode(value: Any) -> Any:
@@ -98,6 +109,8 @@ def read(archive: zipfile.ZipFile, name: str) -> Any:
                 return np.dtype(content[0]).type(decode(content[1]))
             case "bulk":
                 return StoredBulk(archive, content)
+            case "pieces":
+                return StoredPieces(beside, content)
             case "bytes":
                 return archive.read(content)
         with archive.open(content) as file:

@@ -124,7 +124,8 @@ class ModularAgent(tf_agent.TFAgent):
             self.networks["multipliers"] = self.scalarizer
             stages = [*stages, rewards.multiplier_stage(self.scalarizer, stages)]
         self._build(stages, layout, seed)
-        self.needs: Needs = self._no_dependency(Needs.of(self.networks, stages))
+        needs = Needs.of(self.networks, stages, self._preprocessing.history)
+        self.needs: Needs = self._no_dependency(needs)
         best, exploring = self._policies(time_step_spec, action_spec, collect_policy, seed)
         self.greedy_policy: NetworkPolicy = self._no_dependency(best)
         self.update = self._make_update(stages, exploring, summaries, seed)

@@ -18,9 +18,10 @@ class Needs(NamedTuple):
     accepts_stale_data: bool
     reads_log_probability: bool  # Whether the collect policy records the chance of each action.
     bootstrapping: Bootstrapping
+    history: int  # How many leading rows of a window only supply earlier frames.
 
     @classmethod
-    def of(cls, networks: Mapping[str, Any], stages: Sequence[Stage]) -> "Needs":
+    def of(cls, networks: Mapping[str, Any], stages: Sequence[Stage], history: int) -> "Needs":
         sharing = [stage for stage in stages if stage.data is None]
         estimators = distinct_estimators(sharing)
         require(
@@ -29,6 +30,7 @@ class Needs(NamedTuple):
         )
         early = [estimator for estimator in distinct_estimators(stages) if estimator.early]
         require(len(early) <= 1, "Only one estimator can be early: let the stages share it.")
+        require(not (early and history), "An early bootstrap sees single rows, and so no frames.")
         accepts_stale_data = any(each.accepts_stale_data for each in estimators)
         has_ratio = any(t.objective.is_relative_to_collector for s in sharing for t in s.terms)
         return cls(
@@ -41,16 +43,18 @@ class Needs(NamedTuple):
                 any(each.bootstrap for each in estimators),
                 any(each.bootstrap_at_end for each in estimators),
             ),
+            history,
         )
 
     @property
     def window(self) -> int | None:
         """The number of rows that every window must have, or None."""
-        return self.lead.window
+        return self.lead.window and self.lead.window + self.history
 
     @property
     def burn_in(self) -> int:
-        return self.lead.burn_in
+        """How many leading rows are not trained on."""
+        return self.lead.burn_in + self.history
 
 
 def distinct_estimators(stages: Sequence[Stage]) -> list[Estimator]:

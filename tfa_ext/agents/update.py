@@ -68,7 +68,11 @@ class Update(tf.Module):
         experience = self._reader.completed(experience, seed)
         for i, transform in enumerate(self._transforms):
             experience = transform(experience, _seeds.fold(seed, -99 - i))
-        given = self._reader.read(experience)
+        whole, given, history = experience, self._reader.read(experience), self._needs.history
+        if history:
+            trimmed = experience, given, () if weights is None else weights
+            experience, given, rest = tf.nest.map_structure(lambda x: x[:, history:], trimmed)
+            weights = None if weights is None else rest
         is_uncounted = self._counters.lacks_counts()
         fault = faults.find(experience, given, is_uncounted, self._preprocessing, self._needs)
         batch = self._reader.with_final_masks(given)
@@ -80,8 +84,10 @@ class Update(tf.Module):
             self._observe_rewards(batch, transitions)
             report = self._run_stages(batch, weights, seed, request)
             # Last, so that the update saw its observations as the collecting policy did.
-            seen = tf.nest.map_structure(lambda x: x[:, :-1], experience.observation)
-            self._preprocessing.update(seen, tf.cast(transitions.is_valid, tf.float32))
+            seen = tf.nest.map_structure(lambda x: x[:, :-1], (whole.observation, whole.step_type))
+            valid = tf.cast(transitions.is_valid, tf.float32)
+            valid = tf.pad(valid, [[0, 0], [history, 0]]) if history else valid
+            self._preprocessing.update(seen[0], valid, seen[1])
             self._counters.updates.assign_add(1)
             return report
 

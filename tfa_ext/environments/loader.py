@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import importlib.util
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from tf_agents.trajectories.time_step import TimeStep
 from tfa_ext import _editions, _seeds, _stack
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import InputError, require, suggestion
+from tfa_ext._gym import atari
 from tfa_ext._gym.endings import Ending
 from tfa_ext._gym.fields import bounds_of
 from tfa_ext._gym.reading import A_GAME, Outcome
@@ -92,6 +94,7 @@ def load(
 
 
 load = configurable(load, "load_environment")
+preprocess_atari = configurable(atari.preprocess_atari)
 
 
 class GymnasiumEnvironment(py_environment.PyEnvironment):
@@ -177,7 +180,10 @@ def _registered(name: str) -> gymnasium.envs.registration.EnvSpec:
         task = _stack.SAME_TASKS.get(task, task)
     if not _versions(task) and importlib.util.find_spec("mo_gymnasium"):
         importlib.import_module("mo_gymnasium")
+    if not _versions(task) and importlib.util.find_spec("ale_py"):
+        importlib.import_module("ale_py")
     versions = _versions(task)
+    require(versions or not task.startswith("ALE/") or "ale_py" in sys.modules, atari.MISSING)
     require(
         versions,
         f"Unknown environment '{name}'.{suggestion(task, gymnasium.registry)} "

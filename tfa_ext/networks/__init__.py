@@ -6,7 +6,7 @@ from tfa_ext.networks.base import Network, Prediction
 from tfa_ext.networks.ensemble import EnsembleQNetwork
 from tfa_ext.networks.heads import Heads
 from tfa_ext.networks.policy import PolicyNetwork
-from tfa_ext.networks.preprocessing import Preprocessing, signed_log
+from tfa_ext.networks.preprocessing import Preprocessing, reward_sign, signed_log
 from tfa_ext.networks.prior_dropout import PriorDropoutQNetwork
 from tfa_ext.networks.quantiles import QuantileQNetwork
 from tfa_ext.networks.trunks import BaseTrunk, Trunk
@@ -32,5 +32,6 @@ __all__ = [
     "StateValueNetwork",
     "Temperature",
     "Trunk",
+    "reward_sign",
     "signed_log",
 ]

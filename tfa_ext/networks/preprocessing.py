@@ -9,15 +9,17 @@ from tf_agents.specs import tensor_spec
 from tfa_ext import _arms, _stack, _tensors
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
+from tfa_ext._limits import require_within
 from tfa_ext._names import FIRST
 from tfa_ext._tensors import Nest, dimensions, reshape_outer
 from tfa_ext.distributions import ActionLayout, find_splitter
 from tfa_ext.distributions.masks import Splitter
 from tfa_ext.networks import encoding
+from tfa_ext.networks.frames import FrameStack
 from tfa_ext.networks.steps import Steps
 from tfa_ext.scalarizers import Scalarizer, TradeOff
 
-_CLIP = 10.0
+_CLIP, _MOST_FRAMES = 10.0, 256
 _NO_TRADE_OFF = TradeOff()
 
 
@@ -25,6 +27,12 @@ _NO_TRADE_OFF = TradeOff()
 def signed_log(values: Any) -> tf.Tensor:
     """sign(x) log(1 + |x|), for observations or rewards that span orders of magnitude."""
     return _tensors.signed_log(tf.cast(values, tf.float32))
+
+
+@configurable
+def reward_sign(values: Any) -> tf.Tensor:
+    """-1, 0 or 1, so that one learning rate serves games that score in tens or in thousands."""
+    return tf.sign(tf.cast(values, tf.float32))
 
 
 class RunningMoments(tf.Module):
@@ -66,6 +74,9 @@ class Preprocessing(tf.Module):
       normalize: subtract a running mean, divide by a running deviation and clip to [-10, 10].
         Masks, categories, bits and images are left alone. The statistics move after each update,
         so an update sees its data as the collecting policy did.
+      frames: stack this many of an episode's latest observations, on a new first axis, before the
+        steps above. The mask is not stacked. A policy carries the earlier ones in its state, and
+        `train` takes windows with `frames - 1` more rows in front, which only supply them.
     """
 
     def __init__(
@@ -73,8 +84,12 @@ class Preprocessing(tf.Module):
         observation: Callable[[Any], Any] | None = None,
         reward: Callable[[Any], Any] | None = None,
         normalize: bool = False,
+        frames: int = 1,
     ) -> None:
         super().__init__()
+        require_within("Preprocessing.frames", frames, 1, _MOST_FRAMES)
+        self.history, self.frames_spec = frames - 1, ()
+        self._stack: FrameStack | None = None
         _stack.require_keras_2(observation, reward)
         self._observation, self._reward, self._normalize = observation, reward, normalize
         self.maps_observations, self.is_built = observation is not None, False
@@ -91,14 +106,12 @@ class Preprocessing(tf.Module):
         require(not self.is_built, "This Preprocessing is in use: give each agent its own.")
         splitter, self.layout = find_splitter(observation_spec, splitter), layout
         self.splitter = _arms.counting_splitter(observation_spec, layout.spec, splitter)
-        example = tensor_spec.zero_spec_nest(observation_spec, outer_dims=[2])
-        # Whatever passes through untouched keeps its bounds, and so can be one-hot encoded.
-        kept = dict(zip(map(id, tf.nest.flatten(example)), tf.nest.flatten(observation_spec)))
-        mapped, _ = self._split_and_map(example, [2])
-        specs = [
-            kept.get(id(leaf)) or tf.TensorSpec(leaf.shape[1:], leaf.dtype)
-            for leaf in tf.nest.flatten(mapped)
-        ]
+        mapped = _spec_after(lambda x: self._split(x, [2])[0], observation_spec)
+        if self.history:
+            self._stack = FrameStack(self.history + 1, mapped)
+            mapped, self.frames_spec = self._stack.spec, self._stack.state_spec
+        mapped = _spec_after(lambda x: self._mapped(x, [2]), mapped)
+        specs = tf.nest.flatten(mapped)
         self.has_wide_categories = any(map(encoding.is_too_wide_for_one_hot, specs))
         self._moments = {}
         for i, spec in enumerate(specs):
@@ -125,17 +138,23 @@ class Preprocessing(tf.Module):
         self, observation: Nest, step_type: tf.Tensor, trade_off: TradeOff = _NO_TRADE_OFF
     ) -> Steps:
         """Turns raw observations with outer shape [B] or [B, T] into network input."""
-        mapped, mask = self._split_and_map(observation, dimensions(step_type))
+        return self.steps_and_frames(observation, step_type, trade_off, ())[0]
+
+    def steps_and_frames(
+        self, observation: Nest, step_type: tf.Tensor, trade_off: TradeOff, frames: Nest
+    ) -> tuple[Steps, Nest]:
+        """For a batch, [B], it also moves on `frames`, the state that `frames_spec` describes."""
+        mapped, mask, frames = self._read(observation, step_type, frames)
         leaves = tf.nest.flatten(mapped)
         for i, moments in self._moments.items():
             leaves[int(i)] = moments.normalize(tf.cast(leaves[int(i)], tf.float32))
         seen = tf.nest.pack_sequence_as(mapped, leaves)
         seen = _beside(seen, self.scalarizer.features(trade_off)) if self.scalarizer else seen
-        return Steps(seen, mask, tf.equal(step_type, FIRST), trade_off=trade_off)
+        return Steps(seen, mask, tf.equal(step_type, FIRST), trade_off=trade_off), frames
 
     def mask_of(self, observation: Nest, step_type: tf.Tensor) -> Any:
         """As in `steps`."""
-        return self._split_and_map(observation, dimensions(step_type))[1]
+        return self._split(observation, dimensions(step_type))[1]
 
     def rewards(self, reward: Nest) -> tf.Tensor:
         """A dict of rewards becomes a vector, in the order of its sorted names."""
@@ -143,22 +162,47 @@ class Preprocessing(tf.Module):
             reward = tf.stack([tf.cast(part, tf.float32) for part in tf.nest.flatten(reward)], -1)
         return tf.cast(self._reward(reward) if self._reward else reward, tf.float32)
 
-    def update(self, observation: Nest, weights: tf.Tensor) -> None:
+    def update(self, observation: Nest, weights: tf.Tensor, step_type: Any = None) -> None:
         """Adds raw observations, [B, T, ...], to the statistics with `weights`, [B, T]."""
         if self._moments:
-            mapped, _ = self._split_and_map(observation, dimensions(weights))
+            step_type = tf.ones_like(weights, tf.int32) if step_type is None else step_type
+            mapped = self._read(observation, step_type, ())[0]
             leaves = tf.nest.flatten(reshape_outer(mapped, 2, [-1]))
             for i, moments in self._moments.items():
                 moments.update(tf.cast(leaves[int(i)], tf.float32), tf.reshape(weights, [-1]))
 
-    def _split_and_map(self, observation: Nest, outer: list[Any]) -> tuple[Nest, Any]:
+    def _read(
+        self, observation: Nest, step_type: tf.Tensor, frames: Nest
+    ) -> tuple[Nest, Any, Nest]:
+        outer = dimensions(step_type)
+        observation, mask = self._split(observation, outer)
+        if self._stack and len(outer) == 1:
+            observation, frames = self._stack.advance(observation, step_type, frames)
+        elif self._stack:
+            observation = self._stack.along(observation, step_type)
+        return self._mapped(observation, outer), mask, frames
+
+    def _split(self, observation: Nest, outer: list[Any]) -> tuple[Nest, Any]:
         observation, mask = self.splitter(observation) if self.splitter else (observation, None)
+        return observation, self.layout.pack_mask(mask, outer)
+
+    def _mapped(self, observation: Nest, outer: list[Any]) -> Nest:
         if self._observation and len(outer) == 1:
             observation = self._observation(observation)
         elif self._observation:
             mapped = self._observation(reshape_outer(observation, len(outer), [-1]))
             observation = reshape_outer(mapped, 1, outer)
-        return observation, self.layout.pack_mask(mask, outer)
+        return observation
+
+
+def _spec_after(function: Callable[[Nest], Nest], spec: Nest) -> Nest:
+    """Whatever passes through untouched keeps its bounds, and so can be one-hot encoded."""
+    example = tensor_spec.zero_spec_nest(spec, outer_dims=[2])
+    kept = dict(zip(map(id, tf.nest.flatten(example)), tf.nest.flatten(spec)))
+    return tf.nest.map_structure(
+        lambda leaf: kept.get(id(leaf)) or tf.TensorSpec(leaf.shape[1:], leaf.dtype),
+        function(example),
+    )
 
 
 def _beside(observation: Nest, extra: list[Any]) -> Nest:

@@ -29,7 +29,7 @@ from tfa_ext.networks.steps import Steps
 from tfa_ext.scalarizers import TradeOff
 
 POLICY = "policy"
-EXPLORATION = "exploration"
+EXPLORATION, FRAMES = "exploration", "frames"
 PREFERENCE, ACCRUED = TradeOff._fields
 NOT_FINITE = (
     "The policy's output is not finite: check the observations, or lower the learning rate."
@@ -96,7 +96,7 @@ class NetworkPolicy(tf_policy.TFPolicy):
         time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
         layout, seed = ActionLayout(action_spec), _seeds.resolve(seed)
         if context is None:
-            context = AgentContext(Preprocessing(None, None, False), {}, records=False)
+            context = AgentContext(Preprocessing(None, None, False, 1), {}, records=False)
             splitter = observation_and_action_constraint_splitter
             context.preprocessing.build(time_step_spec, layout, splitter)
         if not network.is_built:
@@ -109,10 +109,12 @@ class NetworkPolicy(tf_policy.TFPolicy):
         trade_off = (scalarizer.trade_off_spec() if scalarizer else TradeOff())._asdict()
         recorded["log_probability"] = context.records_log_probability and tf.TensorSpec([])
         recorded = {**recorded, **trade_off, "state": state_spec} if context.records else {}
+        frames = unwrapped(context.preprocessing.frames_spec)
+        unrecorded = {EXPLORATION: self._exploration_spec(), FRAMES: frames}
         super().__init__(
             time_step_spec,
             action_spec,
-            _present({**state_spec, **trade_off, EXPLORATION: self._exploration_spec()}),
+            _present({**state_spec, **trade_off, **unrecorded}),
             self._arranged(_present({**recorded, **self._report_spec()})),
             clip=False,
             automatic_state_reset=False,
@@ -215,7 +217,9 @@ class NetworkPolicy(tf_policy.TFPolicy):
         trade_off = self._trade_off(
             time_step, state.pop(PREFERENCE, ()), state.pop(ACCRUED, ()), seed
         )
-        steps = self._context.preprocessing.steps(observation, step_type, trade_off)
+        steps, state[FRAMES] = self._context.preprocessing.steps_and_frames(
+            observation, step_type, trade_off, state.get(FRAMES, ())
+        )
         if self._context.preprocessing.splitter and tf.is_tensor(steps.mask):
             masks.check_choice(steps.mask, tf.equal(step_type, LAST))
         return steps, state
@@ -238,8 +242,8 @@ class NetworkPolicy(tf_policy.TFPolicy):
     def _finish(self, steps: Steps, state: dict[str, Nest], choice: Choice) -> PolicyStep:
         action = self._layout.unpack(choice.distribution.to_action(choice.sample))
         trade_off = steps.trade_off._asdict()
-        after = {**choice.state, **trade_off}
-        before = {name: entry for name, entry in state.items() if name != EXPLORATION}
+        after = {**choice.state, **trade_off, FRAMES: state[FRAMES]}
+        before = {name: entry for name, entry in state.items() if name not in (EXPLORATION, FRAMES)}
         if before:
             steps = steps._replace(action=self._layout.pack(action))
             for name, network in self._context.companions.items():

@@ -52,7 +52,7 @@ def ppo(
     """Proximal policy optimization: epochs of minibatches on a clipped ratio, with GAE.
 
     See Schulman et al. (2017). `gae_lambda` is the estimator's `lambda_`: GAE is the lambda
-    return less the value.
+    return less the value. With a `baseline` of "policy", the value is a second head on `network`.
     """
     step = Gradient(None, learning_rate, max_gradient_norm)
     return ModularAgent(
@@ -64,7 +64,7 @@ def ppo(
             step if max_kl is None else KlStop(step, max_kl), epochs, minibatches
         ),
         estimator=_gae(discount, gae_lambda, scale_rewards),
-        baseline=baseline or StateValueNetwork(),
+        baseline=None if baseline == "policy" else baseline or StateValueNetwork(),
         baseline_objective=StateValue(),
         baseline_optimizer=value_weight,
         preprocessing=preprocessing or Preprocessing(normalize=True),

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from tfa_ext import _pieces
 from tfa_ext._archives import Bulk, copy_into
 from tfa_ext._errors import require
 from tfa_ext._limits import require_room
@@ -19,10 +20,14 @@ _SHORTEST_PADDED = 16
 
 
 class Window(NamedTuple):
-    """The rows that an agent wants in each sample: `length`, or any number if that is None."""
+    """The rows that an agent wants in each sample: `length`, or any number if that is None.
+
+    The first `burn_in` are not trained on. Of those, the first `history` only supply frames.
+    """
 
     length: int | None
     burn_in: int = 0
+    history: int = 0
 
 
 class Sample(NamedTuple):
@@ -124,6 +129,7 @@ class Ring(Memory):
         self._count = 0  # Rows ever added.
         self._forgotten = 0  # Rows that were already overwritten when the ring last grew.
         self._width, self._width_since = 0, 0  # The present B, and the first row that had it.
+        self._piece_names, self._settled = _pieces.PieceNames(), 0  # Rows saved for good.
         self._allocate(self.capacity)
 
     def add(self, rows: np.ndarray, is_new_source: bool = False) -> None:
@@ -139,8 +145,16 @@ class Ring(Memory):
 
     def get_state(self) -> dict[str, Any]:
         used = min(self._count, self.capacity)
+        rows: Any = self._raw[:used].view(np.uint8)
+        if self.is_on_policy or len(rows) < _pieces.FEWEST_PIECES * _pieces.PIECE_BYTES:
+            rows = rows.view(Bulk)
+        else:
+            changed = np.array([self._settled, self._count, self.capacity]) * self._raw.itemsize
+            self._piece_names.forget(*changed.tolist())
+            rows = self._piece_names.pieces_of(rows)
+            self._settled = max(self._count - 2 * self._width, 0)  # `_cut` reaches no further back.
         return {
-            "rows": self._raw[:used].view(np.uint8).view(Bulk),
+            "rows": rows,
             "strides": self._strides[:used].view(Bulk),
             "sizes": [self.capacity, self._count, self._width, self._width_since, self._forgotten],
             "random": self._random.bit_generator.state,
@@ -150,7 +164,7 @@ class Ring(Memory):
         capacity, self._count, self._width, self._width_since, self._forgotten = state["sizes"]
         if capacity != self.capacity:
             self._allocate(capacity)
-        used = len(state["strides"])
+        used, self._piece_names, self._settled = len(state["strides"]), _pieces.PieceNames(), 0
         copy_into(self._raw[:used].view(np.uint8), state["rows"])
         copy_into(self._strides[:used], state["strides"])
         self._random.bit_generator.state = state["random"]
@@ -216,10 +230,13 @@ class Ring(Memory):
     def _episodes(self, final_steps: np.ndarray) -> np.ndarray:
         """Those episodes, a row each, padded to one size by repeating their boundary rows."""
         episodes = [self._episode(final) for final in final_steps]
-        length = padded_length(max(map(len, episodes)) - 1) + 1
-        rows = self._take(np.stack([np.pad(e, (0, length - len(e)), "edge") for e in episodes]))
+        length, history = padded_length(max(map(len, episodes)) - 1) + 1, self._window.history
+        rows = self._take(
+            np.stack([np.pad(x, (history, length - len(x)), "edge") for x in episodes])
+        )
         for padded, episode in zip(rows, episodes):
-            streams.end_at(padded, len(episode) - 1)  # It may have been the next episode's first.
+            # It may have been the next episode's first.
+            streams.end_at(padded, history + len(episode) - 1)
         return rows
 
     def _episode(self, final: int) -> np.ndarray:

@@ -3,7 +3,9 @@
 Most of Reverb's calls block for ever once a server is gone, and ignore Ctrl-C meanwhile.
 """
 
+import collections
 import concurrent.futures
+import itertools
 import logging
 import queue
 import re
@@ -161,6 +163,41 @@ class ItemWriter:
             writer.flush(may_wait)
 
         self._connection.call(write_all)
+
+
+class StreamWriter:
+    """Sends each row once. Items are windows of `length` rows, which share them."""
+
+    def __init__(self, connection: Connection, table: str, length: int) -> None:
+        self._connection, self._table, self._length = connection, table, length
+        self._writer = connection.call(lambda: connection.client.trajectory_writer(length))
+        self._recent: collections.deque[Any] = collections.deque(maxlen=length - 1)
+        self._columns: list[Any] = []
+        self._appended = 0
+
+    def write(self, rows: Sequence[Any], wanted: Sequence[Any], priority: float) -> None:
+        """`rows` are [T, B, ...]. Where `wanted`, [T, B], an item ends with that row."""
+
+        def write_all() -> None:
+            for row, flags in zip(rows, wanted):
+                if self._appended >= _ITEMS_PER_EPISODE + self._length:
+                    self._start_afresh()
+                self._writer.append(tuple(row))
+                self._recent.append(tuple(row))
+                self._appended += 1
+                self._columns = self._columns or tf.nest.flatten(self._writer.history)
+                for column in itertools.compress(self._columns, flags):
+                    self._writer.create_item(self._table, priority, [column[-self._length :]])
+            self._writer.flush()
+
+        self._connection.call(write_all)
+
+    def _start_afresh(self) -> None:
+        """The writer keeps a reference for every step of an episode."""
+        self._writer.end_episode()
+        for row in self._recent:
+            self._writer.append(row)
+        self._appended = len(self._recent)
 
 
 def _is_open(address: str) -> bool:

@@ -81,12 +81,15 @@ class RecentMemory(Ring):
             length = 1 + int(np.searchsorted(np.cumsum((types != LAST).sum(1)[::-1]), size))
         if length > most:
             return None
-        self._needed_from = stop - length * width
-        total = length if self._unit == "rows" else padded_length(length)
-        times = np.minimum(np.arange(total + 1), length)
-        rows = self._take(self._needed_from + np.arange(width)[:, np.newaxis] + width * times)
+        history, total = (
+            self._window.history,
+            length if self._unit == "rows" else padded_length(length),
+        )
+        times = np.clip(np.arange(-history, total + 1), length - most, length)
+        numbers = stop - length * width + np.arange(width)[:, np.newaxis] + width * times
+        rows, self._needed_from, end = self._take(numbers), int(numbers[0, 0]), history + length
         if upcoming is not None:
-            rows.view(self._format.raw)[:, length:] = upcoming.view(self._format.raw)[:, np.newaxis]
+            rows.view(self._format.raw)[:, end:] = upcoming.view(self._format.raw)[:, np.newaxis]
         if total > length:
-            streams.end_at(rows.T, length)
+            streams.end_at(rows.T, end)
         return rows

@@ -50,6 +50,13 @@ def closed(rows: np.ndarray, bootstrapping: Bootstrapping = _USUAL) -> np.ndarra
     return result
 
 
+def padded(rows: np.ndarray, count: int) -> np.ndarray:
+    """With `count` boundary rows in front, so that a window can begin before the first step."""
+    front = joined([rows[:1]] * max(count, 1))[:count]
+    _make_boundaries(front, np.ones(front.shape, bool))
+    return joined([front, rows]) if count else rows
+
+
 def end_at(rows: np.ndarray, index: int) -> None:
     """Makes boundary rows of those from `index` on, in place, as if at a time limit there."""
     chosen = np.zeros(rows.shape, bool)

@@ -11,13 +11,13 @@ import tensorflow as tf
 from tfa_ext._errors import InputError, require
 from tfa_ext._names import LAST
 from tfa_ext.replay.base import Memory, Sample, Unit, Window
-from tfa_ext.replay.connection import Connection, ItemWriter, import_reverb
+from tfa_ext.replay.connection import Connection, ItemWriter, StreamWriter, import_reverb
 from tfa_ext.replay.prioritized import PrioritizedMemory
 from tfa_ext.replay.recent import RecentMemory
 from tfa_ext.replay.rows import RowFormat
 from tfa_ext.replay.store import ReverbStore
 from tfa_ext.replay.uniform import UniformMemory
-from tfa_ext.replay.windows import WindowCutter
+from tfa_ext.replay.windows import WindowCutter, WindowMarker
 
 _log = logging.getLogger("tfa_ext")
 _QUEUE_SIZE = 4  # Small, because whatever waits in it grows stale.
@@ -51,7 +51,7 @@ class TableMemory(Memory):
     def open(self, folder: Path | None = None, more_tables: Sequence[Any] = ()) -> None:
         if self._connection is None:
             self._connection = self.store.connect([*self.tables(), *more_tables], folder)
-            self._writers: dict[Any, ItemWriter] = {}
+            self._writers: dict[Any, Any] = {}
 
     def close(self) -> None:
         if self._connection:
@@ -119,7 +119,10 @@ class QueueMemory(TableMemory):
 
 
 class ReplayTable(TableMemory):
-    """An item for each window, drawn uniformly or by priority. The capacity counts windows."""
+    """An item for each window, drawn uniformly or by priority. The capacity counts windows.
+
+    With stacked frames, items share their rows. Smaller rows are sent faster as whole windows.
+    """
 
     def build(self, row_format: RowFormat, window: Window, unit: Unit, seed: int) -> None:
         require(
@@ -129,6 +132,7 @@ class ReplayTable(TableMemory):
         super().build(row_format, window, unit, seed)
         self._window, self.name = window, self.store.table_name("replay")
         self._cutter = WindowCutter(window.length or 0, 1, row_format.dtype)
+        self._marker = WindowMarker(window.length or 0, window.burn_in, row_format.dtype)
         self._batches: dict[int, Any] = {}
         self._sampled, self._saved_size, self.highest_priority = 0, 0, 1.0
 
@@ -148,6 +152,8 @@ class ReplayTable(TableMemory):
         super().close()
 
     def add(self, rows: np.ndarray, is_new_source: bool = False) -> None:
+        if self._window.history:
+            return self._add_shared(rows, is_new_source)
         windows = self._cutter.add(rows, is_new_source)
         windows = windows[windows["step_type"][:, self._window.burn_in] != LAST]
         self._writer(self.name).write([[w] for w in self._words(windows)], self.highest_priority)
@@ -199,6 +205,13 @@ class ReplayTable(TableMemory):
         size = self._saved_size = self._info().current_size
         if size < state["size"]:
             _log.warning("The replay's checkpoint is damaged: %d of %d items.", size, state["size"])
+
+    def _add_shared(self, rows: np.ndarray, is_new_source: bool) -> None:
+        connection = self.connection
+        for stretch, marks in self._marker.add(rows, is_new_source):
+            if (key := (self.name, stretch.shape[1])) not in self._writers:
+                self._writers[key] = StreamWriter(connection, self.name, self._window.length or 0)
+            self._writers[key].write(self._words(stretch), marks, self.highest_priority)
 
     def _info(self) -> Any:
         return self.connection.info()[self.name]

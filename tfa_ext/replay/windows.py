@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tfa_ext._names import LAST
 from tfa_ext.replay import streams
 
 
@@ -42,3 +43,36 @@ class WindowCutter:
         self._tail = rows[len(starts) * self._stride :]
         windows = rows.view(self._raw)[starts[:, np.newaxis] + np.arange(self._length)]
         return windows.transpose(0, 2, 1).reshape(-1, self._length).copy().view(self._dtype)
+
+
+class WindowMarker:
+    """Passes streams on a row late, and marks where a window of `length` rows ends.
+
+    A window is left out if its row `burn_in` is a boundary.
+    """
+
+    def __init__(self, length: int, burn_in: int, dtype: np.dtype) -> None:
+        self._length, self._burn_in = length, burn_in
+        self._held = np.zeros((0, 0), dtype)  # The next row may yet turn it into a boundary.
+        self._types = np.zeros((0, 0), np.int32)
+
+    def add(self, rows: np.ndarray, is_new_source: bool) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Takes records, [T, B]. Returns stretches of (records, marks), each [T', B']."""
+        stretches = []
+        if len(self._held) and (is_new_source or self._held.shape[1] != rows.shape[1]):
+            ending = streams.closed(self._held)
+            stretches.append(self._marked(streams.joined([ending, *[ending[-1:]] * self._length])))
+            self._held = self._held[:0]
+        if not len(self._held):
+            self._held, self._types = rows[:0], rows["step_type"][:0]
+        rows = streams.joined([self._held, rows])
+        streams.close_abandoned(rows)
+        self._held = rows[-1:]
+        return [*stretches, self._marked(rows[:-1])]
+
+    def _marked(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        types = np.concatenate([self._types, rows["step_type"]])
+        self._types, marks = types[1 - self._length :], np.zeros(rows.shape, bool)
+        if (count := len(types) - self._length + 1) > 0:
+            marks[len(rows) - count :] = types[self._burn_in : self._burn_in + count] != LAST
+        return rows, marks

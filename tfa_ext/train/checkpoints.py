@@ -1,7 +1,7 @@
 """Checkpoint files: written whole or not at all, and checked when read.
 
 Format 1 is a zip file with one pickle. Format 2 has JSON and `.npy` files in its place, and keeps
-the agent's variables apart, in `weights/`.
+the agent's variables apart, in `weights/`. A large replay is in `checkpoints/pieces/`.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ import zipfile
 from pathlib import Path
 from typing import IO, Any
 
-from tfa_ext import _archives, _editions
+from tfa_ext import _archives, _editions, _pieces
 from tfa_ext._errors import InputError, require
 from tfa_ext._paths import write_atomically
 from tfa_ext.train import weights
@@ -30,14 +30,17 @@ class Checkpoints:
 
     def __init__(self, run: Path) -> None:
         self._folder, self._weights = run / "checkpoints", run / "weights"
+        self._pieces, self._damaged = self._folder / "pieces", list[Path]()
 
     def save(self, steps: int, state: dict[str, Any], variables: Weights) -> None:
         def write(file: IO[bytes]) -> None:
             with zipfile.ZipFile(file, "w") as archive:
+                pieces = _archives.write(archive, "state", state, self._pieces)
                 header = {"format_version": FORMAT_VERSION, "checksum": variables.checksum()}
-                archive.writestr(_HEADER, json.dumps(header))
-                _archives.write(archive, "state", state)
+                archive.writestr(_HEADER, json.dumps(header | {"pieces": pieces}))
 
+        while self._damaged:  # They would pass for pieces that are written already.
+            self._damaged.pop().unlink(missing_ok=True)
         self._folder.mkdir(exist_ok=True)
         path = self._folder / f"{steps:012d}.ckpt"
         is_new = not self._weights_of(path).exists()
@@ -54,6 +57,7 @@ class Checkpoints:
         for other in (*self.paths(), *_numbered(self._weights, "npz"), *partial):
             if other.stem not in kept:
                 other.unlink()
+        self._drop_unused_pieces()
 
     def edition(self) -> int:
         """Whose defaults the run was begun with. It reads next to nothing."""
@@ -85,6 +89,9 @@ class Checkpoints:
                 if version == FORMAT_VERSION:
                     variables = Weights.read(self._weights_of(path))
                     is_whole &= variables.checksum() == header["checksum"]
+                    damaged = _pieces.damaged(self._pieces, header.get("pieces", ()))
+                    is_whole &= not damaged
+                    self._damaged += damaged
             except weights.DAMAGE:
                 is_whole = False
             if not is_whole:
@@ -94,7 +101,7 @@ class Checkpoints:
                 version <= FORMAT_VERSION, f"'{path}' was written by a newer tfa_ext: upgrade it."
             )
             if version > 1:
-                state = _archives.read(archive, "state")
+                state = _archives.read(archive, "state", self._pieces)
                 return {**state, "variables": variables.values, "format_version": version}
             with archive, archive.open(_PICKLE) as member:
                 return pickle.load(member)
@@ -107,6 +114,20 @@ class Checkpoints:
     def paths(self) -> list[Path]:
         return _numbered(self._folder, "ckpt")
 
+    def _drop_unused_pieces(self) -> None:
+        if not self._pieces.is_dir():
+            return
+        used = set()
+        for path in self.paths():
+            with contextlib.suppress(*weights.DAMAGE), zipfile.ZipFile(path) as archive:
+                used |= {f"{name}.npy" for name in _header(archive).get("pieces", ())}
+        for path in self._pieces.iterdir():
+            if (
+                re.fullmatch(r"\.?[0-9a-f]{40}\.npy(\.partial)?", path.name)
+                and path.name not in used
+            ):
+                path.unlink()
+
     def _weights_of(self, checkpoint: Path) -> Path:
         return self._weights / f"{checkpoint.stem}.npz"
 
@@ -117,6 +138,6 @@ def _numbered(folder: Path, suffix: str) -> list[Path]:
     return sorted((x for x in found if re.fullmatch(r"\d{12,}", x.stem)), reverse=True)
 
 
-def _header(archive: zipfile.ZipFile) -> dict[str, int]:
+def _header(archive: zipfile.ZipFile) -> dict[str, Any]:
     is_first = _PICKLE in archive.namelist()
     return {"format_version": 1} if is_first else json.loads(archive.read(_HEADER))

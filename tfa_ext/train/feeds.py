@@ -132,6 +132,10 @@ class LogFeed(Feed):
             not (self._is_estimated and scalarizer and scalarizer.draws),
             "A front is measured in a task: give --env, or give the scalarizer fixed weights.",
         )
+        require(
+            not (self._is_estimated and schedule.agent.needs.history),
+            "A policy that stacks frames cannot be judged from logs: give --env.",
+        )
 
     def open(self, schedule: UpdateSchedule, is_new_run: bool) -> None:
         spans = Spans(self.dataset(), schedule.agent.needs.bootstrapping)

@@ -241,10 +241,10 @@ def make_loop(
     inner = getattr(environment, "inner", None)
     if isinstance(inner, CompiledEnvironment):
         is_plain = type(schedule.memory) is RecentMemory and schedule.is_one_update_per_rollout
-        if is_plain and schedule.agent.jit_compile:
+        if is_plain and schedule.agent.jit_compile and not schedule.agent.needs.history:
             return FusedLoop(inner, schedule, seed)
         _log.warning(
             "The environment is stepped from Python: one XLA program needs jit_compile, a "
-            "RecentMemory, and one update for each batch of rows."
+            "RecentMemory, one update for each batch of rows, and no stacked frames."
         )
     return SteppedLoop(environment, schedule, seed, is_observed, is_pretrained)

@@ -57,7 +57,7 @@ class OfflineLoop(Loop):
     def iterate(self, summarize: bool) -> tuple[None, Outcome]:
         count = self.most_steps()
         episode, time = self._spans.draw(self._random, (count, self.schedule.batch_size, 1))
-        time = time + np.arange(self._length)
+        time = np.maximum(time + np.arange(self._length) - self.schedule.agent.needs.history, 0)
         windows = self._spans.rows(episode, time)
         if self._accrued:
             windows = windows._replace(policy_info={ACCRUED: self._accrued(episode, time)})
@@ -78,7 +78,7 @@ def require_offline(schedule: UpdateSchedule) -> None:
     needs = schedule.agent.needs
     require(needs.window, "This agent learns from its own play. For logs, use iql, cql or bc.")
     require(
-        not (needs.state_owners or needs.burn_in),
+        not (needs.state_owners or needs.lead.burn_in),
         "Logs hold no recurrent state: put what must be remembered into the observations.",
     )
     require(

@@ -98,7 +98,7 @@ class UpdateSchedule:
         self.collected = RowFormat(agent.collect_data_spec)
         self._stored = RowFormat(agent.training_data_spec)
         seed = int(agent.update.seed[0]) if seed is None else seed
-        window = Window(agent.needs.window, agent.needs.burn_in)
+        window = Window(agent.needs.window, agent.needs.burn_in, agent.needs.history)
         memory.build(self._stored, window, self.unit, _seeds.derive(seed, "memory"))
         require(
             memory.looks_up_episodes or not transforms,
@@ -164,7 +164,8 @@ class UpdateSchedule:
         streams.close_abandoned(rows)
         self._warn_of_losses(rows)
         ending = streams.closed(rows, self._bootstrapping)
-        self.memory.add(ending if len(ending) > len(rows) else rows, is_new_source=True)
+        rows = ending if len(ending) > len(rows) else rows
+        self.memory.add(streams.padded(rows, self.agent.needs.history), is_new_source=True)
         self.break_off()
         return self.counts()
 
@@ -307,6 +308,7 @@ class UpdateSchedule:
         if is_recorded or not self.agent.needs.reads_log_probability:
             return self.collected.pack(trajectory)
         require(not self.agent.needs.accepts_stale_data, "VTrace needs its own collect_policy.")
+        require(not self.agent.needs.history, "Ratios with stacked frames need its collect_policy.")
         bare = self.collected.without_info(LOG_PROBABILITY)
         rows = self._annotate(bare.unpack(bare.pack(trajectory).reshape(-1, 1)))
         info = {name: rows.policy_info[name] for name in self.collected.spec.policy_info}
