@@ -19,6 +19,7 @@ from benchmarks.peers.timing import WARM_UP_SHARE
 
 NO_VELOCITY = "--env=benchmarks.tasks:CartPoleNoVelocity-v1"
 GROUPED = "--gin_param=UpdateSchedule.frequency=16 --gin_param=UpdateSchedule.repeats=4"
+PONG, SOON = "--env=ALE/Pong-v5", "--gin_param=UpdateSchedule.start=200"
 SB3, CONTRIB, SBX = (f"baselines3 {name}" for name in ("stable_baselines3", "sb3_contrib", "sbx"))
 # Steps, our config and flags, and the peers' scripts.
 WORK = {
@@ -31,6 +32,8 @@ WORK = {
     "sac": (1_000, "benchmarks/published_sac.gin", [SB3]),
     "lstm": (5_000, f"ppo_lstm_cartpole {NO_VELOCITY}", [CONTRIB]),
     "minatar": (15_000, "benchmarks/minatar.gin", [SB3]),
+    "pong_dqn": (2_400, f"dqn_atari {PONG} {SOON}", [SB3]),
+    "pong_ppo": (6_144, f"ppo_atari {PONG}", [SB3]),
     "tictactoe": (
         60_000,
         "self_play_tictactoe",

@@ -70,7 +70,13 @@ def test_includes_cannot_nest_without_end(tmp_path):
 def test_every_shipped_file_builds_and_uses_all_its_bindings(name, tmp_path, caplog):
     if name == "reverb.gin":
         pytest.importorskip("reverb")
-    is_addition = name in ("reverb.gin", "prioritized.gin", "hindsight.gin", "self_play.gin")
+    is_addition = name in (
+        "reverb.gin",
+        "prioritized.gin",
+        "hindsight.gin",
+        "self_play.gin",
+        "overlap.gin",
+    )
     goals = ["load_environment.name = 'benchmarks.tasks:BitFlipping15-v0'"] * ("hindsight" in name)
     goals += ["load_environment.name = 'kuhn_poker'"] * (name == "self_play.gin")
     goals += ["load_environment.name = 'ALE/Pong-v5'", "load_environment.batch_size = 1"] * (

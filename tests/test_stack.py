@@ -16,7 +16,7 @@ from tf_agents.networks.q_network import QNetwork
 
 import tfa_ext.configurables
 from tests.helpers import ROOT, SCALAR, choices, make_agent, run
-from tfa_ext import InputError, _stack, _tensors, cli
+from tfa_ext import InputError, _calls, _stack, cli
 from tfa_ext.config.reader import Config
 from tfa_ext.environments import load
 from tfa_ext.networks import Preprocessing
@@ -135,14 +135,15 @@ def test_taxi_has_both_of_its_names():
 def test_the_direct_call_is_the_private_one_and_has_a_public_fallback(monkeypatch):
     total = tf.Variable(0.0)
     make = functools.partial(
-        _tensors.direct_call, lambda x: [total.assign_add(x), 2 * x], [tf.TensorSpec([])]
+        _calls.DirectCall, lambda x: [total.assign_add(x), 2 * x], [tf.TensorSpec([])]
     )
     private = make()
     monkeypatch.delattr(importlib.import_module("tensorflow.python.eager.execute"), "quick_execute")
     public = make()
     monkeypatch.undo()
-    assert (private.__name__, public.__name__) == ("call", "public_call")
+    assert (private.start.__name__, public.start.__name__) == ("start", "_start_publicly")
     assert_array_equal([private(np.float32(1)), public(np.float32(2))], [[1, 2], [3, 4]])
+    assert [private.start([np.float32(1)], True)[0].numpy() for _ in range(2)] == [4, 5]
 
 
 def test_the_other_private_names_are_still_there():

@@ -1,12 +1,10 @@
 """Shape helpers that keep static sizes static, and a check that works eagerly and in graphs."""
 
 import contextlib
-import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfa_ext._errors import InputError
@@ -86,47 +84,6 @@ def as_input_errors() -> Iterator[None]:
         if found:
             raise InputError(found[1].replace("] [", " ")) from None
         raise
-
-
-def direct_call(
-    function: Callable[..., Any], specs: Sequence[tf.TensorSpec], jit_compile: bool = False
-) -> Callable[..., list[np.ndarray]]:
-    """Traces `function`, and returns a call from arrays to arrays that skips argument matching.
-
-    A public call spends longer in Python than a small update takes, so this one goes through
-    TensorFlow's private modules where it can.
-    """
-    graph = tf.function(function, autograph=False, jit_compile=jit_compile)
-    concrete = graph.get_concrete_function(*specs)
-
-    def public_call(*arrays: Any) -> list[np.ndarray]:
-        tensors = [tf.constant(array, spec.dtype) for array, spec in zip(arrays, specs)]
-        return [result.numpy() for result in tf.nest.flatten(concrete(*tensors))]
-
-    try:
-        return _private_call(concrete, specs)
-    except (ImportError, AttributeError):
-        return public_call
-
-
-def _private_call(concrete: Any, specs: Sequence[tf.TensorSpec]) -> Callable[..., list[np.ndarray]]:
-    from tensorflow.python.eager.context import context
-    from tensorflow.python.eager.execute import quick_execute
-    from tensorflow.python.framework.ops import EagerTensor
-
-    runtime, captured = context(), concrete.captured_inputs
-    name, outputs = concrete.inference_fn.name.decode(), len(concrete.outputs)
-    options = tuple(itertools.chain(*runtime.function_call_options.as_attrs().items()))
-    host = f"{runtime.host_address_space()}/device:CPU:0"
-    dtypes = [spec.dtype.as_datatype_enum for spec in specs]
-
-    def call(*arrays: Any) -> list[np.ndarray]:
-        tensors = [EagerTensor(array, host, dtype) for array, dtype in zip(arrays, dtypes)]
-        results = quick_execute(name, outputs, tensors + captured, options, runtime)
-        return [result.numpy() for result in results]
-
-    call.kept_alive = concrete  # type: ignore[attr-defined]
-    return call
 
 
 def op_types(graph: tf.Graph) -> set[str]:

@@ -1,15 +1,16 @@
 """Stable-Baselines3, sb3-contrib and SBX. The arguments are a library, a work, steps and a seed."""
 
 import importlib
+import os
 import sys
 
 import numpy as np
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import benchmarks.tasks  # noqa: F401
 from benchmarks.peers.timing import Clock
@@ -62,6 +63,16 @@ DQN = {
     "policy_kwargs": {"net_arch": [64, 64]},
 }
 TRPO = {"n_steps": 128, "batch_size": 256, "cg_max_steps": 10, "n_critic_updates": 4}
+PONG_DQN = {
+    "learning_rate": 1e-4,
+    "buffer_size": 20_000,
+    "learning_starts": 200,
+    "batch_size": 32,
+    "train_freq": 1,
+    "gradient_steps": 2,
+    "target_update_interval": 2000,
+}
+PONG_PPO = {**ROLLOUT, "learning_rate": 2.5e-4, "clip_range": 0.1, "ent_coef": 0.01}
 # The algorithm, the task, the number of environments, and the settings.
 WORK = {
     "ppo": ("PPO", "CartPole-v1", 8, ROLLOUT),
@@ -72,6 +83,8 @@ WORK = {
     "sac": ("SAC", "Pendulum-v1", 1, {"learning_rate": 1e-3}),
     "lstm": ("RecurrentPPO", "CartPoleNoVelocity-v1", 8, {**ZOO_CARTPOLE, "policy_kwargs": LSTM}),
     "minatar": ("PPO", "MinAtarBreakout-v1", 8, {**ROLLOUT, "policy_kwargs": CONVOLUTION}),
+    "pong_dqn": ("DQN", "ALE/Pong-v5", 8, PONG_DQN),
+    "pong_ppo": ("PPO", "ALE/Pong-v5", 8, PONG_PPO),
 }
 
 
@@ -87,17 +100,27 @@ class Ticking(BaseCallback):
         return True
 
 
+def pong(task, count, seed):
+    """Whole games with sticky actions, as ours are."""
+    importlib.import_module("ale_py")
+    options = {"env_kwargs": {"frameskip": 1}, "wrapper_kwargs": {"terminal_on_life_loss": False}}
+    return VecFrameStack(make_atari_env(task, count, seed, **options), 4)
+
+
 def main(library, work, steps, seed):
-    torch.set_num_threads(1)
+    torch.set_num_threads(len(os.sched_getaffinity(0)) if work.startswith("pong") else 1)
     algorithm, task, count, settings = WORK[work]
-    environment, policy = make_vec_env(task, count, seed), "MlpPolicy"
+    make_tasks, policy = (pong, "CnnPolicy") if "pong" in work else (make_vec_env, "MlpPolicy")
+    environment = make_tasks(task, count, seed)
     if work == "lstm":
         environment, policy = VecNormalize(environment, gamma=0.98), "MlpLstmPolicy"
     make = getattr(importlib.import_module(library), algorithm)
     model, clock = make(policy, environment, seed=seed, **settings), Clock(steps)
     model.learn(steps, Ticking(clock))
     environment.training = False
-    returns, _ = evaluate_policy(model, environment, 16, return_episode_rewards=True)
+    returns, _ = evaluate_policy(
+        model, environment, 8 if "pong" in work else 16, return_episode_rewards=True
+    )
     clock.report(np.mean(returns))
 
 

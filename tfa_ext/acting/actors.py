@@ -9,12 +9,14 @@ import tensorflow as tf
 from tf_agents.policies import tf_policy
 from tf_agents.specs import tensor_spec
 
-from tfa_ext._tensors import as_input_errors, direct_call, unwrapped
+from tfa_ext._calls import DirectCall
+from tfa_ext._tensors import as_input_errors, unwrapped
 from tfa_ext.acting.comparison import require_agreement
 from tfa_ext.acting.numpy_graph import NumpyGraph
 from tfa_ext.acting.numpy_ops import Untranslatable
 
 _log = logging.getLogger("tfa_ext")
+_MOST_NUMPY_WEIGHTS = 2**20
 
 
 class Actor:
@@ -59,11 +61,15 @@ class Actor:
     def get_state(self) -> Any:
         return None
 
+    def fits(self, state: Any) -> bool:
+        """Whether snapshots that were taken by the actor of that state suit this one."""
+        return False
+
     def set_state(self, state: Any) -> None:
         """Call it after the policy's variables are restored."""
 
     def _build(self) -> None:
-        self._call = direct_call(self._act, [tf.TensorSpec([2], tf.int32), *self._specs])
+        self._call = DirectCall(self._act, [tf.TensorSpec([2], tf.int32), *self._specs])
 
     def _act(self, seed: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
         time_step, state = tf.nest.pack_sequence_as(self._structure, inputs)
@@ -99,8 +105,11 @@ class NumpyActor(Actor):
         # A fresh snapshot could differ: counters have moved, and XLA rounds in its own way.
         return {"layout": self._graph.layout, "snapshot": self._graph.buffer.copy()}
 
+    def fits(self, state: Any) -> bool:
+        return bool(state) and state["layout"] == self._graph.layout
+
     def set_state(self, state: Any) -> None:
-        if state and state["layout"] == self._graph.layout:
+        if self.fits(state):
             self.load(state["snapshot"])
         else:
             self.refresh()
@@ -113,7 +122,12 @@ def make_actor(
     quiet: bool = False,
     constants: Mapping[str, float] | None = None,
 ) -> Actor:
-    """The NumPy actor if the policy allows it, else the graph one, with a line in the log."""
+    """The NumPy actor if the policy allows it, else the graph one, with a line in the log.
+
+    A large policy acts faster in TensorFlow, which also spares a copy of it after each update.
+    """
+    if sum(x.shape.num_elements() for x in policy.variables()) > _MOST_NUMPY_WEIGHTS:
+        return Actor(policy, batch_size, random)
     try:
         return NumpyActor(policy, batch_size, random, constants)
     except Untranslatable as reason:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from tfa_ext._tensors import weighted_mean
+from tfa_ext._tensors import run_if, weighted_mean
 from tfa_ext.agents.counters import find_schedules
 from tfa_ext.agents.stage import Arguments, Stage
 from tfa_ext.agents.stage_pass import StagePass
@@ -35,9 +35,10 @@ class Summaries:
     def __init__(self, groups: Sequence[str], networks: Mapping[str, Any], scheduled: Any) -> None:
         self.groups, self._networks, self._scheduled = groups, networks, scheduled
 
-    def before(self, stages: StagePass) -> tuple[Any, dict[str, tf.Tensor]]:
+    def before(self, stages: StagePass, is_wanted: Any) -> tuple[Any, dict[str, tf.Tensor]]:
         """What `after` compares with: the policy and the weights before any stage moves."""
-        previous = stages.start.distribution() if "kl" in self.groups else ()
+        outputs = stages.start if is_wanted is True else stages.start.afresh()
+        previous = run_if(is_wanted, outputs.distribution) if "kl" in self.groups else ()
         return previous, flat_weights(self.groups, self._networks)
 
     def after(self, stages: StagePass, before: tuple[Any, Any]) -> dict[str, tf.Tensor]:

@@ -109,7 +109,7 @@ class Update(tf.Module):
 
     def _run_stages(self, batch: Batch, weights: Any, seed: tf.Tensor, request: Request) -> Report:
         this = StagePass(self.networks, self.stages, batch, weights, self._needs.lead, seed)
-        before = self._summaries.before(this)
+        before = self._summaries.before(this, request.summarize)
         skipped, losses, errors = tf.constant(0.0), [], []
         for stage in self.stages:
             arguments = this.arguments_of(stage)

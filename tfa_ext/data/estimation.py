@@ -108,20 +108,26 @@ class Judge:
         rewards, strangers = self._rewards(steps), self._q.strangers()
 
         def q(at: np.ndarray, actions: Packed) -> np.ndarray:
-            values = self._q.values(at, actions)[..., :-2]
-            return np.einsum("mn,mnk->nk", strangers[:, rows.episode[at]], values)
+            """[pairs, len(at), K]."""
+            values = self._q.values(at, actions)[..., :-2].reshape(len(strangers), 2, len(at), -1)
+            return np.einsum("pmn,pmnk->pnk", strangers[..., rows.episode[at]], values)
 
         episode = rows.episode[steps]
         is_last = rows.time[steps] == rows.spans.lengths[episode] - 1
         is_over = is_last & rows.spans.terminated[episode] | (rows.time[steps] + 1 >= self._horizon)
         onward = self._discount * ~is_over[:, np.newaxis] * q(steps + 1, self._actions)
         errors = rewards + onward - q(steps, rows.actions)
-        errors[is_last & ~is_over & ~rows.spans.has_final[episode]] = 0
+        errors[:, is_last & ~is_over & ~rows.spans.has_final[episode]] = 0
         plain = weighted.sum(rewards)
-        robust = weighted.sum(errors, q(rows.firsts[episodes], self._actions))
+        # Each split gives an estimate. Their spread counts too (Chernozhukov et al., 2018).
+        robust = list(map(weighted.sum, errors, q(rows.firsts[episodes], self._actions)))
+        values, halves = (np.array([each[i] for each in robust]) for i in (0, 1))
+        squares = (
+            np.mean(halves**2, 0) + 1.96**2 * values.var(0) + (plain.unseen * fitted_half) ** 2
+        )
         return (
             _estimate(*plain[:2]) if plain.unseen <= _MOST_UNSEEN else None,
-            _estimate(robust.value, np.hypot(robust.half_width, robust.unseen * fitted_half)),
+            _estimate(values.mean(0), np.sqrt(squares)),
             weighted.effective_size,
         )
 

@@ -85,11 +85,12 @@ class FittedQ:
         return np.concatenate(parts, 1)
 
     def strangers(self) -> np.ndarray:
-        """[members, episodes]: weights that share each episode among members that lack it."""
+        """[pairs, 2, episodes]: 1 for the member of each pair that has not seen the episode."""
         lacks = np.ones((self._members, len(self._rows.firsts)), np.float32)
         for member, half in zip(lacks, self._halves):
             member[self._episode[half]] = 1e-6
-        return lacks / lacks.sum(0)
+        lacks = lacks.reshape(self._members // 2, 2, -1)
+        return lacks / lacks.sum(1, keepdims=True)
 
     def _draw(self, count: int) -> Any:
         shape, rows = (count, _BATCH), self._rows

@@ -232,10 +232,27 @@ class Estimator(tf.Module):
         if self.bootstrap is None:
             return tf.zeros_like(transitions.reward), 0.0
         if not (self.advantage or self.early):
-            return self.bootstrap.evaluate(rows(1, None)), 0.0
+            later = rows(1, None)
+            if not self._reads_one_row(later):
+                return self.bootstrap.evaluate(later), 0.0
+            stops = tf.concat(
+                [transitions.is_end[:, :-1], tf.ones_like(transitions.is_end[:, :1])], 1
+            )
+            row = tf.argmax(tf.cast(stops, tf.int32), 1, tf.int32)[:, tf.newaxis]
+            batch = tf.nest.map_structure(lambda x: tf.gather(x, row, batch_dims=1), later.batch)
+            value = self.bootstrap.evaluate(later.for_stage(later.trained, batch))
+            return tf.repeat(value, self.horizon, 1), 0.0
         outputs = rows(0, None)
         values = transitions.stored_values if self.early else self.bootstrap.evaluate(outputs)
         return values[:, 1:], self.bootstrap.baseline(outputs)[:, :-1] if self.advantage else 0.0
+
+    def _reads_one_row(self, later: Outputs) -> bool:
+        """A plain n-step return bootstraps once: after its horizon, or at its episode's end."""
+        is_plain = type(self) is Estimator and type(self.bootstrap).__module__.startswith(
+            "tfa_ext."
+        )
+        is_one_return = self.horizon != 1 and self.window == 1 + (self.horizon or 0)
+        return is_plain and is_one_return and self._lambda == 1 and not later.batch.state
 
     def _returns(self, reward: tf.Tensor, discount: tf.Tensor, next_value: tf.Tensor) -> tf.Tensor:
         # The return functions never read the first step's value, so a roll puts V(s_t) at t.

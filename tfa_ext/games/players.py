@@ -10,11 +10,12 @@ from tf_agents.policies import tf_policy
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfa_ext import _paths
+from tfa_ext._calls import DirectCall
 from tfa_ext._errors import InputError, require
 from tfa_ext._gym.reading import Outcome, Reader, has_mask_entry
 from tfa_ext._gym.tasks import unstack
 from tfa_ext._names import FIRST, MASK_KEY
-from tfa_ext._tensors import as_input_errors, direct_call, unwrapped
+from tfa_ext._tensors import as_input_errors, unwrapped
 from tfa_ext.acting import Actor
 from tfa_ext.distributions import split_mask
 from tfa_ext.games import moves
@@ -201,7 +202,7 @@ class ExportPlayer(_Outsider):
 
         specs = [tf.TensorSpec([None, *x.shape[1:]], x.dtype) for x in tf.nest.flatten(example)]
         try:
-            return direct_call(act, [tf.TensorSpec([2], tf.int32), *specs]), results[-1]
+            return DirectCall(act, [tf.TensorSpec([2], tf.int32), *specs]), results[-1]
         except (ValueError, TypeError):
             raise InputError(
                 f"The opponent {self._name} was trained on other observations than {player} has."

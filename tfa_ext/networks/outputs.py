@@ -91,6 +91,10 @@ class Outputs:
         other.trained = trained
         return other
 
+    def afresh(self) -> "Outputs":
+        """The same with nothing remembered, as a branch of a graph needs."""
+        return self.for_stage(self.trained, self.batch).about(self.subject)
+
     def with_dropout(self) -> "Outputs":
         mode = self._mode._replace(dropout=True)
         return Outputs(self._networks, self.batch, self.seed, mode, self.trained).about(
@@ -115,7 +119,12 @@ class Outputs:
         recorded = self.batch.ratio_anchor
         if not tf.is_tensor(recorded) or self.network() is not self.network("policy"):
             return self.log_prob()
-        return tf.where(recorded < UNRECORDED / 2, recorded, self.log_prob())
+        is_known = recorded < UNRECORDED / 2
+        return tf.cond(
+            tf.reduce_all(is_known),
+            lambda: recorded,
+            lambda: tf.where(is_known, recorded, self.afresh().log_prob()),
+        )
 
     def value(self, name: str | None = None) -> tf.Tensor:
         """V(s); for a Q table, the largest allowed Q."""

@@ -8,6 +8,7 @@ from tfa_ext.train.export import export_policy
 from tfa_ext.train.front import Front
 from tfa_ext.train.loading import load_run
 from tfa_ext.train.loops import Loop
+from tfa_ext.train.overlap import OverlappedLoop
 from tfa_ext.train.recording import record
 from tfa_ext.train.schedule import UpdateSchedule
 from tfa_ext.train.trainer import Trainer
@@ -17,6 +18,7 @@ __all__ = [
     "Evaluator",
     "Front",
     "Loop",
+    "OverlappedLoop",
     "Trainer",
     "UpdateSchedule",
     "export_policy",

@@ -8,9 +8,10 @@ import tensorflow as tf
 from tf_agents.trajectories import trajectory
 
 from tfa_ext import _seeds
+from tfa_ext._calls import DirectCall
 from tfa_ext._errors import require
 from tfa_ext._names import UNRECORDED
-from tfa_ext._tensors import direct_call, unwrapped
+from tfa_ext._tensors import unwrapped
 from tfa_ext.acting import Actor, make_actor
 from tfa_ext.agents.update import Request
 from tfa_ext.environments import CompiledEnvironment
@@ -56,6 +57,9 @@ class Loop:
         """Scalars to log, about the time since the last call."""
         return {}
 
+    def settle(self) -> None:
+        """Waits for any update that is still running. Called before the agent is looked at."""
+
     def restart_episodes(self) -> None:
         """Called after evaluation has played in the loop's own environment."""
 
@@ -97,17 +101,9 @@ class SteppedLoop(Loop):
         self._is_pretrained = is_pretrained
 
     def iterate(self, summarize: bool) -> tuple[np.ndarray, Outcome | None]:
-        schedule, collector, actor = self.schedule, self._collector, self._actor
-        if not (schedule.has_started or schedule.memory.is_on_policy):
-            if self._warmup is None:
-                self._warmup = warmup_actor(
-                    schedule, actor, collector.width, self._random, self._is_pretrained
-                )
-            actor = self._warmup
-        count = schedule.rows_until_due(collector.width)
-        rows = collector.collect(actor, count, schedule.unit == "episodes")
-        schedule.add(rows, collector.upcoming(actor) if schedule.memory.is_on_policy else None)
-        return rows, schedule.train_if_due(summarize, self._actor)
+        rows, upcoming = self._collect()
+        self.schedule.add(rows, upcoming)
+        return rows, self.schedule.train_if_due(summarize, self._actor)
 
     def most_steps(self) -> int:
         return self.schedule.rows_until_due(self._collector.width) * self._collector.width
@@ -131,6 +127,19 @@ class SteppedLoop(Loop):
             self.schedule.break_off()
         return episodes_go_on
 
+    def _collect(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """The rows up to the next update, and for an on-policy batch the one that will follow."""
+        schedule, collector, actor = self.schedule, self._collector, self._actor
+        if not (schedule.has_started or schedule.memory.is_on_policy):
+            if self._warmup is None:
+                self._warmup = warmup_actor(
+                    schedule, actor, collector.width, self._random, self._is_pretrained
+                )
+            actor = self._warmup
+        count = schedule.rows_until_due(collector.width)
+        rows = collector.collect(actor, count, schedule.unit == "episodes")
+        return rows, collector.upcoming(actor) if schedule.memory.is_on_policy else None
+
 
 class FusedLoop(Loop):
     """A rollout of a `CompiledEnvironment` and the update on it, as one XLA program."""
@@ -149,7 +158,7 @@ class FusedLoop(Loop):
 
         def first_call() -> list[np.ndarray]:
             specs = [tf.TensorSpec([], tf.bool)]
-            self._call = direct_call(self._iterate, specs, self._agent.jit_compile)
+            self._call = DirectCall(self._iterate, specs, self._agent.jit_compile)
             return self._call(summarize)
 
         attempt = self._agent.compilation.attempt

@@ -61,7 +61,7 @@ class OfflineLoop(Loop):
         windows = self._spans.rows(episode, time)
         if self._accrued:
             windows = windows._replace(policy_info={ACCRUED: self._accrued(episode, time)})
-        outcome = self._updates(Sample(self._format.pack(windows)), 0, 0, summarize, None)
+        outcome = self._updates.start(Sample(self._format.pack(windows)), (0, 0), summarize)()
         self.schedule.agent.counters.timesteps.assign_add(count)
         self.schedule.clock.add(updates=count)
         return None, outcome

@@ -3,7 +3,7 @@
 import logging
 import numbers
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from tf_agents.policies.tf_policy import TFPolicy
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfa_ext import _limits, _seeds, schedules
+from tfa_ext._calls import core_count
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import InputError, require
 from tfa_ext._transitions import NO_FINAL_OBSERVATION
@@ -31,7 +32,7 @@ _log = logging.getLogger("tfa_ext")
 LONGEST_CHUNK = 1024
 _THREADS = "TF_NUM_INTEROP_THREADS"
 # A graph that calls the observer holds one thread meanwhile, and on one core there is no other.
-if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1:
+if core_count() == 1:
     os.environ.setdefault(_THREADS, "2")
 
 
@@ -117,7 +118,7 @@ class UpdateSchedule:
         self._newest: np.ndarray | None = None  # The row that a driver gave last.
         self._untrained_rows, self._has_warned_of_ends = 0, False
         self._bootstrapping = agent.needs.bootstrapping
-        self._read_options()
+        self._apply_options()
         self.require_room(1)
 
     def __call__(self, trajectory: Trajectory) -> Any:
@@ -201,12 +202,14 @@ class UpdateSchedule:
 
     def train_if_due(self, summarize: bool, actor: Actor | None = None) -> Outcome | None:
         """An `actor` gets the new weights from the same compiled call."""
-        if self._missing() > 0:
+        if (sample := self.sample_if_due()) is None:
             return None
-        outcome = self._train(self.repeats, summarize, actor)
-        if outcome:
-            self.mark_updated()
+        outcome = self.train_on(sample, summarize, actor)
+        self.mark_updated()
         return outcome
+
+    def sample_if_due(self) -> Sample | None:
+        return None if self._missing() > 0 else self._sample(self.repeats)
 
     def train_all_due(self, summarize: bool) -> Outcome | None:
         """Unlike `train_if_due`, makes up for every `frequency` that has passed."""
@@ -224,6 +227,11 @@ class UpdateSchedule:
     def is_one_update_per_rollout(self) -> bool:
         is_fixed = self.unit == "rows" and self.repeats == 1 and not self._has_schedules
         return is_fixed and self.start <= self.frequency == self.batch_size
+
+    @property
+    def follows_updates(self) -> bool:
+        """Whether storing or sampling depends on what the latest update did."""
+        return bool(self.memory.wants_errors or self.agent.needs.early or self.memory.schedules())
 
     @property
     def has_started(self) -> bool:
@@ -271,7 +279,7 @@ class UpdateSchedule:
     def _missing(self) -> float:
         return max(self.start, self._last_update + self.frequency) - self.clock.counts[self.unit]
 
-    def _read_options(self) -> None:
+    def _apply_options(self) -> None:
         size, frequency, start = (
             int(schedules.count(x)) if callable(x) else x for x in self._options
         )
@@ -280,26 +288,51 @@ class UpdateSchedule:
         frequency = {None: size, "never": np.inf}.get(frequency, frequency)
         self.batch_size, self.frequency, self.start = max(size, 1), max(frequency, 1), start
 
-    def _train(self, repeats: int, summarize: bool, actor: Actor | None = None) -> Outcome | None:
+    def _train(self, repeats: int, summarize: bool) -> Outcome | None:
+        sample = self._sample(repeats)
+        return None if sample is None else self.train_on(sample, summarize)
+
+    def _sample(self, repeats: int) -> Sample | None:
         sample = self.memory.sample(self.batch_size, repeats, self.upcoming)
-        if sample is None:
-            return None
-        for transform in self.transforms:
-            transform(
-                sample.rows.reshape(-1, sample.rows.shape[-1]), self.memory.episodes_of(sample)
-            )
-        return self.train_on(sample, summarize, actor)
+        for transform in self.transforms if sample else ():
+            assert sample
+            windows = sample.rows.reshape(-1, sample.rows.shape[-1])
+            transform(windows, self.memory.episodes_of(sample))
+        return sample
 
     def train_on(self, sample: Sample, summarize: bool, actor: Actor | None = None) -> Outcome:
-        outcome = self._updates(sample, *self.clock.take_untold(), summarize, actor)
-        self.clock.add(updates=outcome.updates)
-        self._untrained_rows = 0
-        if sample.keys is not None:
-            require(outcome.errors.size, "Priorities need an objective that fits a value.")
-            self.memory.update_priorities(sample.keys.ravel(), outcome.errors.ravel())
-        if self._has_schedules:
-            self._read_options()
+        outcome = self.start_on(sample, summarize, actor, in_background=False)()
+        if actor:
+            actor.load(outcome.snapshot)
+        self.read_options()
         return outcome
+
+    def start_on(
+        self, sample: Sample, summarize: bool, actor: Actor | None, in_background: bool = True
+    ) -> Callable[[], Outcome]:
+        """Returns a function that waits for the updates. Until then, leave the agent alone."""
+        untold, keys = self.clock.take_untold(), sample.keys
+        wait = self._updates.start(sample, untold, summarize, actor, in_background)
+        self.clock.add(updates=len(sample.rows))
+        self._untrained_rows = 0
+
+        def finish() -> Outcome:
+            try:
+                outcome = wait()
+            except InputError:  # A refused update is none.
+                self.clock.add(updates=-len(sample.rows))
+                raise
+            if keys is not None:
+                require(outcome.errors.size, "Priorities need an objective that fits a value.")
+                self.memory.update_priorities(keys.ravel(), outcome.errors.ravel())
+            return outcome
+
+        return finish
+
+    def read_options(self) -> None:
+        """Moves on any of `batch_size`, `frequency` and `start` that is a schedule."""
+        if self._has_schedules:
+            self._apply_options()
 
     def _pack(self, trajectory: Trajectory) -> np.ndarray:
         """Another policy records no chances, so its actions count as the present policy's."""

@@ -128,6 +128,7 @@ class Trainer:
         self._origin = None if init_from is None else (init_from, init_checkpoint, init_what_fits)
         tasks = environment, eval_environment
         self._feed = feeds.feed_of(tasks, data, held_out, replay_from, self._folder)
+        require(data is None or loop is None, "A run from logs has its own loop: drop this one.")
         environment, eval_environment = self._feed.environments
         self._source = EnvironmentSource(environment, self._folder.edition)
         is_own = eval_environment is None or eval_environment is environment
@@ -144,6 +145,7 @@ class Trainer:
             self._scoring.try_out()
         self._best = KeepBest(self._folder, self._scoring, eval_episodes)
         self._callbacks = Callbacks([self._best, self._stopping, *callbacks])
+        self._is_watched = bool(callbacks or metrics)
         width, self._eval_episodes = self.environment.batch_size, eval_episodes
         self._progress = Progress(
             self.environment, self.schedule.collected, observers, metrics, info_keys
@@ -314,7 +316,8 @@ class Trainer:
         row = self._progress.row(self.schedule.clock.counts, steps)
         row |= self.schedule.memory.metrics() | self._loop.metrics()
         is_last = steps >= self._steps
-        self.schedule.clock.sync()
+        if self._is_watched:
+            self._settle()
         if is_last or (interval and steps // interval > self._logged // interval):
             row |= self._evaluate(row)
         reason = self._callbacks.on_row(self, self._by_objective(row))
@@ -331,6 +334,7 @@ class Trainer:
         return row
 
     def _evaluate(self, row: dict[str, Any]) -> dict[str, Any]:
+        self._settle()
         returns, capped = self._scoring.play(
             f"evaluation at {self._loop.steps}", self._eval_episodes
         )
@@ -361,6 +365,7 @@ class Trainer:
 
     def _save(self) -> float:
         """Returns when the next checkpoint is due."""
+        self._settle()
         began = time.perf_counter()
         state = {
             "schedule": self.schedule.get_state(),
@@ -384,6 +389,10 @@ class Trainer:
         random.setstate(state["globals"][0])
         np.random.set_state(state["globals"][1])
         self._scores, self._logged = state["scores"], state["logged"]
+
+    def _settle(self) -> None:
+        self._loop.settle()
+        self.schedule.clock.sync()
 
     def _seed_for(self, purpose: str) -> int:
         return _seeds.derive(self._seed, purpose)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfa_ext._calls import DirectCall
 from tfa_ext._errors import InputError
-from tfa_ext._tensors import direct_call
 from tfa_ext.acting import Actor
 from tfa_ext.agents import ModularAgent, faults
 from tfa_ext.agents.update import Report, Request
@@ -24,6 +24,7 @@ class Outcome(NamedTuple):
     skipped: int
     figures: dict[str, np.ndarray]  # Of the last update; empty unless asked for.
     errors: np.ndarray  # [updates, B] if asked for.
+    snapshot: Any = None  # The new weights for the actor, if one was given.
 
 
 class ReportFormat:
@@ -36,7 +37,7 @@ class ReportFormat:
         self.size = sum(part.shape.num_elements() for part in parts)
         return tf.concat([tf.reshape(tf.cast(part, tf.float32), [-1]) for part in parts], 0)
 
-    def unpack(self, reports: np.ndarray, summarize: bool) -> Outcome:
+    def unpack(self, reports: np.ndarray, summarize: bool, snapshot: Any = None) -> Outcome:
         """Reads [updates, size], and raises if an update was refused."""
         skipped = 0
         for fault, count in reports[:, :2].tolist():
@@ -45,7 +46,7 @@ class ReportFormat:
             skipped += int(count)
         places = zip(self._shapes.items(), self._edges, self._edges[1:]) if summarize else ()
         figures = {name: reports[-1, a:b].reshape(shape) for (name, shape), a, b in places}
-        return Outcome(len(reports), skipped, figures, reports[:, self._edges[-1] :])
+        return Outcome(len(reports), skipped, figures, reports[:, self._edges[-1] :], snapshot)
 
 
 class CompiledUpdates:
@@ -53,37 +54,44 @@ class CompiledUpdates:
 
     def __init__(self, agent: ModularAgent, row_format: RowFormat, wants_errors: bool) -> None:
         self._agent, self._format, self._wants_errors = agent, row_format, wants_errors
-        self._compiled: dict[Any, tuple[Callable[..., Any], ReportFormat]] = {}
+        self._compiled: dict[Any, tuple[DirectCall, ReportFormat]] = {}
 
-    def __call__(
-        self, sample: Sample, timesteps: int, episodes: int, summarize: bool, actor: Actor | None
-    ) -> Outcome:
-        """Adds `timesteps` and `episodes` to the agent's counters, then trains on each batch.
+    def start(
+        self,
+        sample: Sample,
+        untold: tuple[int, int],
+        summarize: bool,
+        actor: Actor | None = None,
+        in_background: bool = False,
+    ) -> Callable[[], Outcome]:
+        """Adds `untold` timesteps and episodes to the agent's counters, then trains on each batch.
 
-        An `actor` gets the new weights from the same call.
+        It returns a function that waits for the end. The same call takes the `actor`'s snapshot.
         """
-        header = np.array([timesteps, episodes, summarize], np.int32)
+        header = np.array([*untold, summarize], np.int32)
         parts = [header, sample.rows.view(self._format.raw).ravel().view(np.int32)]
         if sample.weights is not None:
             parts.append(sample.weights.ravel().view(np.int32))
         words, key = np.concatenate(parts), (sample.rows.shape, actor)
         if known := self._compiled.get(key):
-            (result,) = known[0](words)
-        else:
+            (result,) = known[0].start([words], in_background)
+        else:  # This one is waited for, as XLA may refuse it.
             (result,) = self._agent.compilation.attempt(lambda: self._first_call(key, words))
         reports = self._compiled[key][1]
-        end = len(sample.rows) * reports.size
-        if actor:
-            actor.load(result[end:])
-        return reports.unpack(result[:end].reshape(-1, reports.size), summarize)
 
-    def _first_call(self, key: tuple[Any, Any], words: np.ndarray) -> list[np.ndarray]:
+        def wait() -> Outcome:
+            values, end = result.numpy(), len(sample.rows) * reports.size
+            return reports.unpack(values[:end].reshape(-1, reports.size), summarize, values[end:])
+
+        return wait
+
+    def _first_call(self, key: tuple[Any, Any], words: np.ndarray) -> list[tf.Tensor]:
         self._compiled[key] = self._trace(key[0], len(words), key[1])
-        return self._compiled[key][0](words)
+        return self._compiled[key][0].start([words])
 
     def _trace(
         self, shape: tuple[int, ...], size: int, actor: Actor | None
-    ) -> tuple[Callable[..., Any], ReportFormat]:
+    ) -> tuple[DirectCall, ReportFormat]:
         agent, reports = self._agent, ReportFormat()
         (batches, batch_size, length), end = shape, _HEADER + np.prod(shape) * self._format.words
 
@@ -114,4 +122,4 @@ class CompiledUpdates:
             snapshot = actor.snapshot() if actor else tf.zeros([0])
             return tf.concat([tf.reshape(packed, [-1]), snapshot], 0)
 
-        return direct_call(run, [tf.TensorSpec([size], tf.int32)], agent.jit_compile), reports
+        return DirectCall(run, [tf.TensorSpec([size], tf.int32)], agent.jit_compile), reports
