@@ -12,7 +12,7 @@ INSTALL = $(BIN)/pip install --quiet --constraint constraints/$(STACK).txt
 TF_AGENTS = $(if $(filter current,$(STACK)),$(INSTALL) --no-deps tf-agents==0.19.0)
 
 BENCHMARKS := speed scores published exploration deep_thompson bandits games actors fronts
-BENCHMARKS += offline off_policy loading
+BENCHMARKS += offline off_policy loading pixels
 
 .PHONY: demo test test-slow lint $(BENCHMARKS)
 

@@ -22,10 +22,34 @@ def _waiting():
     return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1").unwrapped, wait)
 
 
-def _breakout():
+def _minatar(game):
     from minatar.gym import BaseEnv
 
-    return BaseEnv("breakout", use_minimal_action_set=True)
+    return BaseEnv(game, use_minimal_action_set=True)
+
+
+class Drift(gymnasium.Env):
+    """A block hops left or right at random, round a ring. Naming its last hop pays 1.
+
+    So one frame says nothing, and guessing earns 5 of an episode's 10.
+    """
+
+    observation_space, action_space = spaces.Box(0, 255, (42, 42), np.uint8), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        (self._row, self._column), self._hop = self.np_random.integers(7, size=2), None
+        return self._drawn(), {}
+
+    def step(self, action):
+        reward, self._hop = float(action == self._hop), self.np_random.integers(2)
+        self._column = (self._column + 2 * self._hop - 1) % 7
+        return self._drawn(), reward, False, False, {}
+
+    def _drawn(self):
+        image = np.zeros((7, 7), np.uint8)
+        image[self._row % 5 + 1, self._column] = 255
+        return image.repeat(6, 0).repeat(6, 1)
 
 
 class DeepSea(gymnasium.Env):
@@ -122,5 +146,7 @@ gymnasium.register("CostlyBitFlipping15-v0", BitFlipping, kwargs={"cost": 1.0})
 gymnasium.register("BitFlipping30-v0", BitFlipping, kwargs={"size": 30})
 gymnasium.register("CartPoleNoVelocity-v1", _without_velocities, max_episode_steps=500)
 gymnasium.register("WaitingCartPole-v1", _waiting, max_episode_steps=500)
-gymnasium.register("MinAtarBreakout-v1", _breakout)
+gymnasium.register("MinAtarBreakout-v1", _minatar, kwargs={"game": "breakout"})
+gymnasium.register("MinAtarSpaceInvaders-v1", _minatar, kwargs={"game": "space_invaders"})
+gymnasium.register("Drift-v0", Drift, max_episode_steps=11)
 gymnasium.register("DeepSea-v0", DeepSea)

@@ -95,8 +95,8 @@ def test_iql_has_the_losses_of_its_paper():
         set_weights(agent.networks[name], 0.0, bias)
     windows = [experience([3], actions=np.int32([a, 0])) for a in (0, 1)]
     loss = agent.loss(tf.nest.map_structure(lambda *x: np.concatenate(x), *windows)).loss
-    advantages = np.array([1, 5]) - 2  # Their mean size is 2.
-    imitation = np.log(3) * np.minimum(np.exp(advantages / 2 / 0.25), 100).mean()
+    advantages = (np.array([1, 5]) - 2) / np.sqrt(5)  # Over their root mean square.
+    imitation = np.log(3) * np.minimum(np.exp(advantages / 0.25), 100).mean()
     expectile = (0.1 * 1 + 0.9 * 9) / 2
     target = 3 / float(agent.needs.lead.reward_scale()[0]) + 0.5 * 2
     critics = ((target - 1) ** 2 + target**2) / 2

@@ -65,7 +65,7 @@ class WeightedImitation(_OnLoggedQ):
     """-min(exp(A / temperature), largest_weight) log pi(a|s) for the recorded actions.
 
     A is the lowest Q(s, a) of `critics` less V(s) of `baseline`, which get no gradient. It is
-    divided by its mean size in the batch, so the unit of the rewards does not matter.
+    divided by its root mean square in the batch, so the unit of the rewards does not matter.
     See Peng et al. (2019), Advantage-Weighted Regression.
     """
 
@@ -92,7 +92,7 @@ class WeightedImitation(_OnLoggedQ):
         """The weights."""
         q, value = super().reference(outputs), outputs.value(self._baseline)
         advantage = outputs.utility(q) - outputs.utility(value)
-        unit = tf.reduce_mean(tf.abs(advantage)) * schedules.value(self._temperature)
+        unit = tf.sqrt(tf.reduce_mean(tf.square(advantage))) * schedules.value(self._temperature)
         return tf.minimum(tf.exp(tf.math.divide_no_nan(advantage, unit)), self._largest)
 
     def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
