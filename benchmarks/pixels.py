@@ -52,7 +52,7 @@ def pong(root, seeds):
 
 
 def replay(root, seeds):
-    """Random play into the DQN file's replay. Without updates, it changes as fast as it ever can."""
+    """Random play into the DQN file's replay. With few updates, it changes fastest."""
 
     def measure():
         command = [sys.executable, "-m", "benchmarks.pixels", "filling"]

@@ -9,7 +9,7 @@ from tests.helpers import column, experience, linear, make_agent, set_weights, s
 from tfa_ext import InputError
 from tfa_ext.estimators import Estimator, GreedyBootstrap, RecordedBootstrap, ValueBootstrap
 from tfa_ext.networks import QTableNetwork, StateValueNetwork
-from tfa_ext.objectives import Objective, StateValue
+from tfa_ext.objectives import ActionValue, Objective, StateValue
 from tfa_ext.train import UpdateSchedule
 
 
@@ -122,3 +122,18 @@ def test_scaled_rewards_do_not_depend_on_their_unit(unit):
 def test_an_advantage_needs_a_bootstrap():
     with pytest.raises(InputError, match="advantage needs a bootstrap"):
         Estimator(advantage=True)
+
+
+@pytest.mark.parametrize("ends", [{}, {0: 1.0}, {1: 0.0}, {1: 1.0}, {2: 1.0}])
+def test_an_n_step_target_bootstraps_from_the_one_row_where_it_stops(ends):
+    estimator = Estimator(0.5, 3, ValueBootstrap("policy"), trained_steps=1)
+    agent = make_agent(
+        network=QTableNetwork(linear()), objective=ActionValue(), estimator=estimator
+    )
+    set_weights(agent.networks["policy"], 1.0)  # Q is the observation.
+    rewards, seen = [1, 10, 100], np.float32([[0], [3], [5], [7]])
+    last = min(ends, default=2)
+    target = sum(r / 2**t for t, r in enumerate(rewards[: last + 1]))
+    target += ends.get(last, 1) * seen[last + 1, 0] / 2 ** (last + 1)
+    loss = agent.loss(experience(rewards, seen, ends=ends)).loss
+    assert float(loss) == pytest.approx(target**2 / 2)

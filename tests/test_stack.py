@@ -17,6 +17,7 @@ from tf_agents.networks.q_network import QNetwork
 import tfa_ext.configurables
 from tests.helpers import ROOT, SCALAR, choices, make_agent, run
 from tfa_ext import InputError, _calls, _stack, cli
+from tfa_ext.acting import Actor, make_actor
 from tfa_ext.config.reader import Config
 from tfa_ext.environments import load
 from tfa_ext.networks import Preprocessing
@@ -170,3 +171,28 @@ def test_the_other_private_names_are_still_there():
     assert tf.keras.optimizers.SGD(schedule)._learning_rate is schedule
     assert tf.keras.optimizers.legacy.SGD(schedule)._hyper["learning_rate"] is schedule
     assert "_current_time_step" in inspect.getsource(py_environment.PyEnvironment.current_time_step)
+
+
+@pytest.mark.parametrize("has_accelerator", [False, True])
+def test_xla_acting_and_calls_follow_the_device(has_accelerator, monkeypatch):
+    monkeypatch.setattr("tfa_ext._devices.has_accelerator", lambda: has_accelerator)
+    task, wide = load("CartPole-v1"), tfa_ext.networks.Trunk((400, 400), orthogonal=False)
+    agent = tfa_ext.presets.dqn(task.time_step_spec(), task.action_spec(), network=wide)
+    actor = make_actor(agent.policy, 1, np.random.default_rng(0))
+    call = _calls.DirectCall(tf.negative, [tf.TensorSpec([])])
+    choices = agent.jit_compile, type(actor) is Actor, call.start.__name__ == "_start_publicly"
+    assert choices == (has_accelerator,) * 3
+
+
+def test_the_command_line_puts_off_rare_imports_and_loses_none():
+    program = """
+import sys
+from tfa_ext.cli import startup
+startup.load_library()
+assert not {"cv2", "ale_py"} & set(sys.modules)
+from tf_agents.environments import suite_atari
+assert suite_atari.ale_py.ALEInterface is __import__("ale_py").ALEInterface
+import scipy.linalg
+print(scipy.linalg.det([[2.0]]), type(scipy.linalg).__name__)
+"""
+    assert run("-c", program)[0].split() == ["2.0", "module"]

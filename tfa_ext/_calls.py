@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import itertools
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+
+from tfa_ext import _devices
 
 
 class DirectCall:
@@ -31,7 +32,7 @@ class DirectCall:
         graph = tf.function(function, autograph=False, jit_compile=jit_compile)
         self._concrete, self._specs = graph.get_concrete_function(*specs), specs
         self.start: Callable[..., list[tf.Tensor]] = self._start_publicly
-        if not tf.config.get_visible_devices("GPU"):  # Only the public call places a function.
+        if not _devices.has_accelerator():  # Only the public call places a function.
             with contextlib.suppress(ImportError, AttributeError):
                 self.start = _private_start(self._concrete, specs)
 
@@ -43,10 +44,6 @@ class DirectCall:
     ) -> list[tf.Tensor]:
         tensors = [tf.constant(array, spec.dtype) for array, spec in zip(arrays, self._specs)]
         return tf.nest.flatten(self._concrete(*tensors))
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _private_start(concrete: Any, specs: Sequence[tf.TensorSpec]) -> Callable[..., list[tf.Tensor]]:
@@ -61,7 +58,7 @@ def _private_start(concrete: Any, specs: Sequence[tf.TensorSpec]) -> Callable[..
     host = f"{runtime.host_address_space()}/device:CPU:0"
     dtypes = [spec.dtype.as_datatype_enum for spec in specs]
     # Its thread is TensorFlow's own. One of Python's would wait for the interpreter's lock.
-    background, has_cores = functools.cache(lambda: new_executor(True)), core_count() > 1
+    background, has_cores = functools.cache(lambda: new_executor(True)), _devices.core_count() > 1
 
     def start(arrays: Sequence[Any], in_background: bool = False) -> list[tf.Tensor]:
         tensors = [EagerTensor(array, host, dtype) for array, dtype in zip(arrays, dtypes)]

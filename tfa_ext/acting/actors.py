@@ -9,6 +9,7 @@ import tensorflow as tf
 from tf_agents.policies import tf_policy
 from tf_agents.specs import tensor_spec
 
+from tfa_ext import _devices
 from tfa_ext._calls import DirectCall
 from tfa_ext._tensors import as_input_errors, unwrapped
 from tfa_ext.acting.comparison import require_agreement
@@ -16,7 +17,7 @@ from tfa_ext.acting.numpy_graph import NumpyGraph
 from tfa_ext.acting.numpy_ops import Untranslatable
 
 _log = logging.getLogger("tfa_ext")
-_MOST_NUMPY_WEIGHTS = 2**20
+_MOST_NUMPY_WEIGHTS, _MOST_BESIDE_AN_ACCELERATOR = 2**20, 2**17
 
 
 class Actor:
@@ -126,7 +127,8 @@ def make_actor(
 
     A large policy acts faster in TensorFlow, which also spares a copy of it after each update.
     """
-    if sum(x.shape.num_elements() for x in policy.variables()) > _MOST_NUMPY_WEIGHTS:
+    most = _MOST_BESIDE_AN_ACCELERATOR if _devices.has_accelerator() else _MOST_NUMPY_WEIGHTS
+    if sum(x.shape.num_elements() for x in policy.variables()) > most:
         return Actor(policy, batch_size, random)
     try:
         return NumpyActor(policy, batch_size, random, constants)

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
+from tfa_ext import _devices
 from tfa_ext._errors import require
 from tfa_ext._stderr import muted
 from tfa_ext._tensors import op_types
@@ -68,6 +69,8 @@ def is_faster_under_xla(
 ) -> bool:
     if has_state and any("fisher" in stage.optimizer.needs for stage in stages):
         return False  # Second derivatives of a recurrent loop take minutes to compile.
+    if _devices.has_accelerator():  # What follows holds for XLA's CPU kernels.
+        return True
     shapes = [w.shape for network in networks.values() for w in network.weights]
     return all(len(shape) < 4 and np.prod(shape) <= _WIDEST_XLA_MATRIX for shape in shapes)
 

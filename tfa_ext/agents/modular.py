@@ -63,9 +63,9 @@ class ModularAgent(tf_agent.TFAgent):
       collect_policy: a policy class, or a `functools.partial` of one; `SamplingPolicy` by default.
       scalarizer: for vector rewards: one of `tfa_ext.scalarizers`, or a function of the return.
       observation_and_action_constraint_splitter: by default, finds an `action_mask` entry.
-      jit_compile: whether updates use XLA. By default they do unless a network is convolutional
-        or wide, where it is slower on a CPU, or recurrent under a natural gradient, or the agent is
-        mirrored over devices, or a model makes stateless draws, or XLA fails to compile them.
+      jit_compile: whether updates use XLA. By default they do unless a network on a CPU is
+        convolutional or wide, or recurrent under a natural gradient, or the agent is mirrored over
+        devices, or a model makes stateless draws, or XLA fails to compile them.
       summaries: the groups of figures to compute.
       baseline_first: whether the baseline's own stage runs before the policy's. Advantages then
         come from a baseline that has fitted this very batch, which biases them.

@@ -6,6 +6,7 @@ import os
 import warnings
 
 from tfa_ext._stderr import muted
+from tfa_ext.cli.deferral import rare_imports_deferred
 
 
 def load_library(runs_ops: bool = True) -> None:
@@ -15,9 +16,11 @@ def load_library(runs_ops: bool = True) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # For convolutions; off on some processors.
     os.environ.setdefault("TF_NUM_INTEROP_THREADS", "0")  # One for each core.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Actors and sweeps share a GPU.
     gc.disable()  # Imports make millions of objects and no garbage.
     with muted(), warnings.catch_warnings():
-        importlib.import_module("tfa_ext.configurables")
+        with rare_imports_deferred():
+            importlib.import_module("tfa_ext.configurables")
         tf = importlib.import_module("tensorflow")
         tf.get_logger().setLevel("ERROR")
         if runs_ops:  # XLA announces its first compilation whatever the log level.

@@ -13,8 +13,8 @@ from tf_agents.policies.tf_policy import TFPolicy
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfa_ext import _limits, _seeds, schedules
-from tfa_ext._calls import core_count
 from tfa_ext._configurable import configurable
+from tfa_ext._devices import core_count
 from tfa_ext._errors import InputError, require
 from tfa_ext._transitions import NO_FINAL_OBSERVATION
 from tfa_ext.acting import Actor
