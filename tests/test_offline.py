@@ -106,6 +106,8 @@ def test_iql_has_the_losses_of_its_paper():
 @pytest.mark.parametrize(("preset", "score"), [(presets.iql, 1), (presets.cql, 1), (presets.bc, 0)])
 def test_values_join_steps_into_a_path_that_no_episode_took(preset, score, tmp_path):
     own, steps = ({}, 70) if preset is presets.bc else ({"discount": 0.8}, 600)
+    if preset is presets.iql:  # Far from the goal, small advantages must outweigh the logs' habit.
+        own |= {"expectile": 0.9, "temperature": 0.1}
     result = trainer(tmp_path, preset, steps=steps, own=own, eval_episodes=1).run()
     assert (result["eval_return_mean"], result["updates"], result["env_steps"]) == (score, steps, 0)
 

@@ -88,7 +88,8 @@ class Preprocessing(tf.Module):
     ) -> None:
         super().__init__()
         require_within("Preprocessing.frames", frames, 1, _MOST_FRAMES)
-        self.history, self.frames_spec = frames - 1, ()
+        self.history = frames - 1
+        self.frames_spec: Nest = ()
         self._stack: FrameStack | None = None
         _stack.require_keras_2(observation, reward)
         self._observation, self._reward, self._normalize = observation, reward, normalize
