@@ -139,7 +139,7 @@ VARIANTS = {
     "a BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "capitals": CLEAN.replace(HEADER, HEADER.title()).replace("e-3", "E-3"),
-    "spaces": CLEAN.replace(",", " , "),
+    "spaces": CLEAN.replace(",", " , ").replace("_", " "),
     "blank rows": "\n\n,,\n" + CLEAN.replace("\n", "\n\n ,,,,,,,,,\n  \n"),
     "a last separator": CLEAN.replace("\n", ",\n"),
     "words": re.sub(

@@ -51,7 +51,7 @@ def choose(
 
 
 def folded(name: str) -> str:
-    return name.strip().casefold()
+    return "_".join(name.casefold().split())
 
 
 def suffixes(names: Sequence[str]) -> list[str]:
