@@ -18,7 +18,7 @@ DRIFT = "benchmarks.tasks:Drift-v0"
 NOT_ATARI = ["load_environment.wrappers=[]", "load_environment.env_kwargs=None"]
 # The DQN file's warm-up and exploration are for runs of millions of steps.
 SHORT = ["UpdateSchedule.start=1000", "epsilon/Linear.steps=5000", "dqn.target_period=100"]
-DRIFT_RUNS = {"dqn_atari": (20_000, SHORT), "ppo_atari": (40_000, [])}
+DRIFT_RUNS = {"dqn_atari": (20_000, SHORT), "ppo_atari": (120_000, [])}
 REPLAY_STEPS = (100_000, 300_000)
 
 

@@ -31,24 +31,25 @@ def _minatar(game):
 class Drift(gymnasium.Env):
     """A block hops left or right at random, round a ring. Naming its last hop pays 1.
 
-    So one frame says nothing, and guessing earns 5 of an episode's 10.
+    A wrong answer costs 1. One frame says nothing, and guessing earns 0 of an episode's 10.
     """
 
-    observation_space, action_space = spaces.Box(0, 255, (42, 42), np.uint8), spaces.Discrete(2)
+    observation_space, action_space = spaces.Box(0, 255, (36, 36), np.uint8), spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        (self._row, self._column), self._hop = self.np_random.integers(7, size=2), None
+        (self._row, self._column), self._hop = self.np_random.integers(6, size=2), None
         return self._drawn(), {}
 
     def step(self, action):
-        reward, self._hop = float(action == self._hop), self.np_random.integers(2)
-        self._column = (self._column + 2 * self._hop - 1) % 7
+        reward = 0.0 if self._hop is None else 1.0 if action == self._hop else -1.0
+        self._hop = self.np_random.integers(2)
+        self._column = (self._column + 2 * self._hop - 1) % 6
         return self._drawn(), reward, False, False, {}
 
     def _drawn(self):
-        image = np.zeros((7, 7), np.uint8)
-        image[self._row % 5 + 1, self._column] = 255
+        image = np.zeros((6, 6), np.uint8)
+        image[self._row, self._column] = 255
         return image.repeat(6, 0).repeat(6, 1)
 
 
