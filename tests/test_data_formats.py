@@ -18,10 +18,10 @@ from tf_agents.drivers import py_driver
 from tf_agents.policies import random_py_policy
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import time_step as ts
-from tf_agents.utils.example_encoding_dataset import TFRecordObserver
+from tf_agents.utils.example_encoding_dataset import TFRecordObserver, load_tfrecord_dataset
 
 from tests.helpers import FIRST, LAST, MID, ROOT, choices, floats
-from tfa_ext import InputError, data, environments
+from tfa_ext import InputError, _stack, data, environments
 from tfa_ext.train import record
 
 NAMES = ("logs.npz", "logs.csv", "logs.tsv", "logs.parquet", "logs.tfrecord", "logs-v0")
@@ -337,6 +337,14 @@ def test_a_random_policys_probabilities_follow_its_mask(tmp_path):
         assert float(row["probability"]) == pytest.approx(1 / allowed)
 
 
+def test_the_stock_reader_takes_a_recording(tmp_path):
+    record("Taxi-v3", path := tmp_path / "taxi.tfrecord", 1, step_cap=5)
+    rows = list(load_tfrecord_dataset([str(path)], as_trajectories=True, add_batch_dim=False))
+    assert [int(row.step_type) for row in rows] == [FIRST, MID, MID, MID, MID, LAST]
+    assert sum(float(row.reward) for row in rows) == data.load(path).returns()[0] == -5
+
+
+@pytest.mark.skipif(_stack.IS_CURRENT, reason="The stock observer fails under NumPy 2.")
 def test_the_stock_observers_file_is_read(tmp_path):
     from tf_agents.environments import suite_gym
 

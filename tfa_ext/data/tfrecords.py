@@ -68,7 +68,7 @@ def read(path: Path) -> Recording:
 
 
 def write(rows: Trajectory, spec: Trajectory, path: Path) -> None:
-    """The observer takes no bools, so they become bytes."""
+    """As the observer does, which fails under NumPy 2. Its format has bytes for bools."""
 
     def storable(spec: tf.TensorSpec) -> tf.TensorSpec:
         is_bool = spec.dtype == tf.bool
@@ -79,10 +79,19 @@ def write(rows: Trajectory, spec: Trajectory, path: Path) -> None:
         np.asarray(leaf, each.dtype.as_numpy_dtype)
         for leaf, each in zip(tf.nest.flatten(rows), tf.nest.flatten(spec))
     ]
-    observer = example_encoding_dataset.TFRecordObserver(str(path), spec, py_mode=True)
-    for row in zip(*leaves):
-        observer(list(row))
-    observer.close()
+    names = [name for name, _ in nest_utils.flatten_with_joined_paths(spec)]
+    example_encoding_dataset.encode_spec_to_file(str(spec_file(path)), spec)
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for row in zip(*leaves):
+            features = tf.train.Features(feature=dict(zip(names, map(_feature, row))))
+            writer.write(tf.train.Example(features=features).SerializeToString())
+
+
+def _feature(value: np.ndarray) -> tf.train.Feature:
+    if value.dtype in (np.float32, np.int64):
+        kind = "float_list" if value.dtype == np.float32 else "int64_list"
+        return tf.train.Feature(**{kind: {"value": value.ravel().tolist()}})
+    return tf.train.Feature(bytes_list={"value": [value.tobytes()]})
 
 
 def _parsed(path: Path, spec: Trajectory) -> tuple[dict[str, Nest], Nest]:
