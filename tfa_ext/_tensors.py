@@ -102,3 +102,8 @@ def unwrapped(nest: Nest) -> Nest:
     if isinstance(nest, tuple) and not hasattr(nest, "_fields"):
         return tuple(unwrapped(entry) for entry in nest)
     return nest
+
+
+def shapes_and_types(specs: Nest) -> list[tuple[tf.TensorShape, tf.DType]]:
+    """What two nests of specs must share for data of one to fit the other."""
+    return [(spec.shape, spec.dtype) for spec in tf.nest.flatten(specs)]

@@ -10,7 +10,7 @@ from tf_agents.policies.tf_policy import TFPolicy
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfa_ext._errors import require
-from tfa_ext._tensors import Nest, as_input_errors, unwrapped
+from tfa_ext._tensors import Nest, as_input_errors, shapes_and_types, unwrapped
 from tfa_ext.data.dataset import Dataset, Spans
 from tfa_ext.data.episodes import taken
 from tfa_ext.distributions import ActionLayout, Packed
@@ -37,15 +37,11 @@ class LoggedRows:
             "A policy with memory cannot be judged from logs: put what it must remember into the "
             "observations.",
         )
-        shapes = [
-            [
-                (spec.shape, spec.dtype)
-                for spec in tf.nest.flatten((x.time_step_spec, x.action_spec))
-            ]
-            for x in (dataset, policy)
-        ]
+        given, wanted = (
+            shapes_and_types((x.time_step_spec, x.action_spec)) for x in (dataset, policy)
+        )
         require(
-            shapes[0] == shapes[1],
+            given == wanted,
             "The logs do not have the policy's specs: give its time_step_spec and action_spec "
             "when you load them.",
         )

@@ -105,7 +105,8 @@ def warn_of_unread(source: Any, names: list[str]) -> None:
 
 def _flags(fields: Mapping[str, Nest], role: str, place: Place) -> np.ndarray:
     values = flat_rows(fields[role])
-    require(values.shape[1] == 1, f"{place(role, 0, 1)}: a step has only one such flag.")
+    if values.shape[1] != 1:  # Not `require`: finding a place reads a CSV file again.
+        raise InputError(f"{place(role, 0, 1)}: a step has only one such flag.")
     is_bad = (values != 0) & (values != 1)
     refuse_where(is_bad, values, lambda row, _: place(role, row, 0), "is neither true nor false")
     return values[:, 0] != 0

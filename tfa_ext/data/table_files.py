@@ -53,11 +53,10 @@ class TextFile:
         _, self._skipped, self.header = next(self._rows())
 
     def batches(self, wanted: Sequence[int]) -> Iterator[dict[int, pa.Array]]:
-        names, has_misfit = list(map(str, range(len(self.header)))), []
+        names = list(map(str, range(len(self.header))))
 
         def on_misfit(row: Any) -> str:
-            has_misfit.append(not _is_blank(row.text))
-            return "error" if has_misfit[-1] else "skip"
+            return "skip" if _is_blank(row.text) else "error"
 
         options = (
             pyarrow.csv.ReadOptions(

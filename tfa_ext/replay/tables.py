@@ -121,7 +121,7 @@ class QueueMemory(TableMemory):
 class ReplayTable(TableMemory):
     """An item for each window, drawn uniformly or by priority. The capacity counts windows.
 
-    With stacked frames, items share their rows. Smaller rows are sent faster as whole windows.
+    With stacked frames, items share their rows. Otherwise each holds a whole window.
     """
 
     def build(self, row_format: RowFormat, window: Window, unit: Unit, seed: int) -> None:

@@ -18,7 +18,7 @@ from tf_agents.trajectories import time_step
 
 from tfa_ext import _paths, data, environments
 from tfa_ext._errors import require
-from tfa_ext._tensors import unwrapped
+from tfa_ext._tensors import shapes_and_types, unwrapped
 from tfa_ext.agents import ModularAgent
 from tfa_ext.data.dataset import Spans
 from tfa_ext.train import offline
@@ -216,12 +216,9 @@ def _loaded(source: Any, *specs: Any, **options: Any) -> data.Dataset:
         named = dict(zip(("time_step_spec", "action_spec"), specs))
         source = source(**named) if callable(source) else data.load(source, **named, **options)
     require(isinstance(source, data.Dataset), f"Logs must be a Dataset, not {source!r:.60}.")
-    given, wanted = (
-        [(x.shape, x.dtype) for x in tf.nest.flatten(each)]
-        for each in ((source.time_step_spec, source.action_spec), specs)
-    )
+    given = shapes_and_types((source.time_step_spec, source.action_spec))
     require(
-        not specs or given == wanted,
+        not specs or given == shapes_and_types(specs),
         "The dataset has other specs than the task: give the task's when you load it.",
     )
     return source
