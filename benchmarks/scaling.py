@@ -12,12 +12,12 @@ ENVIRONMENTS, ROWS = (
     "--gin_param=UpdateSchedule.batch_size",
 )
 RUNS = [
-    ("bench_ppo", 60_000),
-    ("bench_ppo", 600_000),
+    ("bench_ppo", 100_000),
+    ("bench_ppo", 1_000_000),
     (f"bench_ppo {ENVIRONMENTS}=80", 100_000),
     (f"bench_ppo {ROWS}=1280", 100_000),
-    ("bench_trpo", 40_000),
-    ("bench_trpo", 400_000),
+    ("bench_trpo", 80_000),
+    ("bench_trpo", 800_000),
     ("bench_dqn", 8_000),
     ("bench_dqn", 80_000),
     ("bench_ppo_compiled", 200_000),

@@ -79,3 +79,10 @@ def test_a_stored_run_plays_and_goes_on(name, tmp_path, caplog):
 
 def test_a_stored_export_plays_with_gymnasium_alone():
     assert np.mean(play(str(STORED / "1/ppo_lstm/policy"), "CartPole-v1")) > 100
+
+
+def test_a_run_of_format_1_goes_on_when_its_shipped_file_has_gained_overlap(tmp_path):
+    folder, result, _ = opened("1/ppo", tmp_path)
+    Config(["overlap.gin"]).apply()
+    later = Trainer(folder, progress=False).run()
+    assert later["updates"] > result["updates"] and later["eval_return_mean"] > LEARNED["1/ppo"]

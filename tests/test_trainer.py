@@ -151,3 +151,20 @@ def test_a_binding_that_nothing_used_is_named(tmp_path, caplog):
         "ppo.epochs",
         "typo/Trunk.cell",
     ]
+
+
+@pytest.mark.parametrize(
+    ("steps", "asked", "uses_xla"), [(900, None, False), (9000, None, True), (900, True, True)]
+)
+def test_only_a_brief_run_leaves_xla_out(steps, asked, uses_xla, tmp_path, monkeypatch):
+    class Traced(Exception):
+        pass
+
+    def note(function, specs, jit_compile):
+        raise Traced(jit_compile)
+
+    monkeypatch.setattr("tfa_ext.train.updates.DirectCall", note)
+    agent = functools.partial(small_agent, jit_compile=asked)
+    schedule = functools.partial(UpdateSchedule, batch_size=4)
+    with pytest.raises(Traced, match=str(uses_xla)):
+        Trainer(tmp_path, "CartPole-v1", agent, schedule, steps=steps, progress=False).run()

@@ -40,18 +40,30 @@ def choose_keras_2() -> None:
             owner.keras = keras  # type: ignore[attr-defined]
 
 
-def let_gin_tf_load() -> None:
-    """`gin.tf` subclasses a hook from `tf.estimator`, which is gone. A stand-in serves once."""
+def let_gin_tf_load(is_next: bool = False) -> None:
+    """`gin.tf` subclasses a hook from `tf.estimator`, which is gone. A stand-in serves once.
+
+    If importing `gin.tf` `is_next`, it also serves where the real one exists, and is slow to load.
+    """
     tf = importlib.import_module("tensorflow")
+    real = vars(tf).get("estimator")
 
     class Estimator:
         @property
         def SessionRunHook(self) -> type:
             del tf.estimator
+            vars(tf).update({} if real is None else {"estimator": real})
             return tf.compat.v1.train.SessionRunHook
 
-    if "gin.tf" not in sys.modules and not hasattr(tf, "estimator"):
+    if "gin.tf" not in sys.modules and (is_next or real is None):
         tf.estimator = Estimator()  # type: ignore[attr-defined]
+
+
+def prefer_own_distutils() -> None:
+    """TensorFlow 2.15 imports distutils, for which setuptools would load the whole of itself."""
+    if not IS_CURRENT and "_distutils_hack" in sys.modules:
+        os.environ["SETUPTOOLS_USE_DISTUTILS"] = "stdlib"
+        sys.modules["_distutils_hack"].remove_shim()
 
 
 def before_import(name: str) -> None:

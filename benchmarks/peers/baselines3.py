@@ -117,10 +117,9 @@ def main(library, work, steps, seed):
     make = getattr(importlib.import_module(library), algorithm)
     model, clock = make(policy, environment, seed=seed, **settings), Clock(steps)
     model.learn(steps, Ticking(clock))
-    environment.training = False
-    returns, _ = evaluate_policy(
-        model, environment, 8 if "pong" in work else 16, return_episode_rewards=True
-    )
+    environment.training, returns = False, [np.nan]
+    if "pong" not in work:
+        returns, _ = evaluate_policy(model, environment, 16, return_episode_rewards=True)
     clock.report(np.mean(returns))
 
 

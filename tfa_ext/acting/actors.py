@@ -9,7 +9,7 @@ import tensorflow as tf
 from tf_agents.policies import tf_policy
 from tf_agents.specs import tensor_spec
 
-from tfa_ext import _devices
+from tfa_ext import _compilers, _devices
 from tfa_ext._calls import DirectCall
 from tfa_ext._tensors import as_input_errors, unwrapped
 from tfa_ext.acting.comparison import require_agreement
@@ -90,8 +90,9 @@ class NumpyActor(Actor):
 
     def _build(self) -> None:
         self._graph = NumpyGraph(self._act, self._specs, self._random)
-        self.refresh()
-        require_agreement(self._graph, self._bounded)
+        with _compilers.spared():
+            self.refresh()
+            require_agreement(self._graph, self._bounded)
 
     def __call__(self, inputs: list[np.ndarray]) -> Sequence[np.ndarray]:
         return self._graph(inputs)

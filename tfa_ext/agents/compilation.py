@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
-from tfa_ext import _devices
+from tfa_ext import _compilers, _devices
 from tfa_ext._errors import require
 from tfa_ext._stderr import muted
 from tfa_ext._tensors import op_types
@@ -33,12 +33,18 @@ class Compilation:
         self.uses_xla = is_faster and not obstacle if asked is None else asked
         self._is_ours = asked is None
 
+    @property
+    def is_optional(self) -> bool:
+        """Whether XLA is used, but was not asked for."""
+        return self.uses_xla and self._is_ours
+
     def attempt(self, first_call: Callable[[], _Result]) -> _Result:
         """Makes a call that follows `uses_xla`, and makes it again without XLA if that fails.
 
         XLA fails before it runs anything, so no variable has changed by then.
         """
-        if not (self.uses_xla and self._is_ours):
+        _compilers.start_xla_quietly()  # The return functions use it in any case.
+        if not self.is_optional:
             return first_call()
         try:
             return first_call()
@@ -53,7 +59,7 @@ class Compilation:
 
         def call() -> Any:
             function = present_function()
-            if self.uses_xla and self._is_ours and not tf.executing_eagerly():
+            if self.is_optional and not tf.executing_eagerly():
                 _lower(function, arguments)  # An outer graph would fail later, out of our reach.
             return function(*arguments)
 

@@ -5,6 +5,7 @@ import importlib
 import os
 import warnings
 
+from tfa_ext import _stack
 from tfa_ext._stderr import muted
 from tfa_ext.cli.deferral import rare_imports_deferred
 
@@ -17,14 +18,17 @@ def load_library(runs_ops: bool = True) -> None:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # For convolutions; off on some processors.
     os.environ.setdefault("TF_NUM_INTEROP_THREADS", "0")  # One for each core.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Actors and sweeps share a GPU.
+    _stack.prefer_own_distutils()
     gc.disable()  # Imports make millions of objects and no garbage.
     with muted(), warnings.catch_warnings():
         with rare_imports_deferred():
+            importlib.import_module("tfa_ext._libraries")
+            _stack.let_gin_tf_load(is_next=True)
             importlib.import_module("tfa_ext.configurables")
         tf = importlib.import_module("tensorflow")
         tf.get_logger().setLevel("ERROR")
-        if runs_ops:  # XLA announces its first compilation whatever the log level.
-            tf.function(tf.negative, jit_compile=True, autograph=False)(1.0)
+        if runs_ops:  # The first one announces the devices.
+            tf.negative(1.0)
     gc.freeze()
     gc.enable()
     warnings.filterwarnings("ignore", category=RuntimeWarning, module=r"tfa_ext\.acting")

@@ -35,11 +35,11 @@ class Exporter:
     """Traces the policy once, however often its weights are written."""
 
     def __init__(self, agent: ModularAgent) -> None:
-        self._traced = functools.cache(functools.partial(_module_and_signature, agent))
+        self.trace = functools.cache(functools.partial(_module_and_signature, agent))
 
     def write(self, path: Path) -> None:
         def save(folder: Path) -> None:
-            module, signature = self._traced()
+            module, signature = self.trace()
             tf.saved_model.save(module, str(folder), signature)
 
         _paths.require_loadable(path)
@@ -80,7 +80,14 @@ def _module_and_signature(agent: ModularAgent) -> tuple[tf.Module, Any]:
 
 def _traced(interface: Interface, name: str, function: Callable[..., Nest]) -> Any:
     """`function` for every form of its arguments. The networks are traced once for them all."""
-    inner = tf.function(function, autograph=False)
+    graph, traces = tf.function(function, autograph=False), {}
+
+    def inner(*arguments: Nest) -> Nest:
+        # Saving traces every `tf.function` again, but leaves a concrete function as it is.
+        key = str(tf.nest.map_structure(lambda x: (x.shape, x.dtype), arguments))
+        if key not in traces:
+            traces[key] = graph.get_concrete_function(*arguments)
+        return traces[key](*arguments)
 
     def _act(
         observation: Nest,

@@ -29,6 +29,7 @@ _EARLIER_DEFAULTS = (
 )
 Which = Literal["last", "best"]
 _PACKAGES = ("tfa_ext", "tensorflow", "tf-agents", "gymnasium", "numpy")
+_LOOP = "Trainer.loop"
 _RESULTS = ("result.json", "metrics.csv", "policy", *front.FILES)
 
 
@@ -42,7 +43,7 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike) -> None:
         self.path, self.policy = Path(path), Path(path, "policy")
         self.checkpoints, self.best_weights = Checkpoints(self.path), self.path / "weights/best.npz"
-        self._exporter_of, self._exported = functools.cache(Exporter), set[str]()
+        self.exporter_of, self._exported = functools.cache(Exporter), set[str]()
         self.edition, self._has_saved = self.checkpoints.edition(), False
 
     def describe(self, config: str, settings: Mapping[str, str]) -> None:
@@ -82,6 +83,8 @@ class RunFolder:
         before, now = state["settings"], self._settings
         if state["format_version"] == 1:  # It lost any binding that held an infinity.
             before = {k: x for k, x in now.items() if re.search(r"\binf\b", x)} | before
+            if "OverlappedLoop" in now.get(_LOOP, ""):  # Shipped files that it may have begun with.
+                before = {_LOOP: now[_LOOP]} | before
         changes = [
             f"\n  {key}: {before.get(key, '(not set)')} -> {now.get(key, '(not set)')}"
             for key in sorted(before.keys() | now.keys())
@@ -130,7 +133,7 @@ class RunFolder:
         if name not in self._exported:
             export_folder.clear_if_damaged(self.path / name)
         with _paths.literal(self.path) as folder:
-            self._exporter_of(agent).write(folder / name)
+            self.exporter_of(agent).write(folder / name)
         self._exported.add(name)
         if name == self.policy.name and not _paths.matches_itself(self.path):
             _log.warning(

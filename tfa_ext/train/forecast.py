@@ -1,4 +1,4 @@
-"""Warns, before the first step, of a run that would end without having learned."""
+"""Looks ahead, before the first step: how much will a run learn, and will it learn at all?"""
 
 import logging
 
@@ -11,6 +11,16 @@ from tfa_ext.train.schedule import LONGEST_CHUNK, UpdateSchedule
 
 _log = logging.getLogger("tfa_ext")
 _SAMPLES, _MOST_IDLE_SHARE = 21, 0.1
+
+
+def updates_and_rows(schedule: UpdateSchedule, steps: int, width: int) -> tuple[float, int]:
+    """About how many updates `steps` bring, and the rows of each. It is infinite if unknown."""
+    if schedule.unit == "episodes" or schedule.has_schedules:
+        return np.inf, 1
+    per_unit = width if schedule.unit == "rows" else 1
+    calls = max(steps / per_unit - schedule.start, 0) / schedule.frequency
+    rows = schedule.batch_size * per_unit * max((schedule.agent.needs.window or 0) - 1, 1)
+    return calls * schedule.repeats, rows
 
 
 def warn_if_no_update(schedule: UpdateSchedule, steps: int, width: int) -> bool:

@@ -72,7 +72,7 @@ class OverlappedLoop(SteppedLoop):
         return {**super().get_state(), "outcome": self._outcome and tuple(self._outcome)}
 
     def set_state(self, state: dict[str, Any]) -> bool:
-        self._outcome = state["outcome"] and Outcome(*state["outcome"])
+        self._outcome = Outcome(*state["outcome"]) if state.get("outcome") else None
         if self._outcome and not self._actor.fits(state["actor"]):
             self._outcome = self._outcome._replace(snapshot=self._actor.snapshot().numpy())
         return super().set_state(state)

@@ -93,7 +93,7 @@ class UpdateSchedule:
         require(repeats >= 1, f"repeats must be at least 1, not {repeats}.")
         _check_frequency(frequency)
         self._options = batch_size, frequency, start
-        self._has_schedules = any(map(callable, self._options))
+        self.has_schedules = any(map(callable, self._options))
         agent.counters.drive([self._options, memory.schedules()])
         self.clock = Clock(agent.counters)
         self.collected = RowFormat(agent.collect_data_spec)
@@ -109,7 +109,7 @@ class UpdateSchedule:
         self.transforms, self.warmup = transforms, _warmup(warmup, agent, memory)
         for transform in transforms:
             transform.build(self._stored, window, environment)
-        self._updates = CompiledUpdates(agent, self._stored, memory.wants_errors)
+        self.compiled = CompiledUpdates(agent, self._stored, memory.wants_errors)
         self._annotate = tf.function(
             agent.preprocess_sequence, autograph=False, reduce_retracing=True
         )
@@ -225,7 +225,7 @@ class UpdateSchedule:
 
     @property
     def is_one_update_per_rollout(self) -> bool:
-        is_fixed = self.unit == "rows" and self.repeats == 1 and not self._has_schedules
+        is_fixed = self.unit == "rows" and self.repeats == 1 and not self.has_schedules
         return is_fixed and self.start <= self.frequency == self.batch_size
 
     @property
@@ -312,7 +312,7 @@ class UpdateSchedule:
     ) -> Callable[[], Outcome]:
         """Returns a function that waits for the updates. Until then, leave the agent alone."""
         untold, keys = self.clock.take_untold(), sample.keys
-        wait = self._updates.start(sample, untold, summarize, actor, in_background)
+        wait = self.compiled.start(sample, untold, summarize, actor, in_background)
         self.clock.add(updates=len(sample.rows))
         self._untrained_rows = 0
 
@@ -331,7 +331,7 @@ class UpdateSchedule:
 
     def read_options(self) -> None:
         """Moves on any of `batch_size`, `frequency` and `start` that is a schedule."""
-        if self._has_schedules:
+        if self.has_schedules:
             self._apply_options()
 
     def _pack(self, trajectory: Trajectory) -> np.ndarray:

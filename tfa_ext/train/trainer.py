@@ -281,6 +281,9 @@ class Trainer:
     def _train(self, caught: list[int]) -> None:
         loop, schedule, progress = self._loop, self.schedule, self._progress
         save_at, width = 0.0, self.environment.batch_size
+        if loop.follows_schedule:
+            plan = forecast.updates_and_rows(schedule, self._steps, width)
+            schedule.compiled.expect(*plan, self._folder.exporter_of(self.agent).trace)
         has_warned = self._stop_reason or not loop.follows_schedule
         has_warned = has_warned or forecast.warn_if_no_update(schedule, self._steps, width)
         if not self._stop_reason:

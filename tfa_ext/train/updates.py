@@ -1,11 +1,13 @@
 """Several updates in one compiled call, with one tensor in and one out, since each costs time."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from tfa_ext import _compilers
 from tfa_ext._calls import DirectCall
 from tfa_ext._errors import InputError
 from tfa_ext.acting import Actor
@@ -15,6 +17,8 @@ from tfa_ext.replay.base import Sample
 from tfa_ext.replay.rows import RowFormat
 
 _HEADER = 3  # New timesteps, new episodes, and whether to summarize.
+# About where XLA begins to save more time than it takes to compile.
+_MOST_BRIEF_UPDATES, _MOST_BRIEF_ROWS, _RECURRENT_COST = 1000, 2**16, 8
 
 
 class Outcome(NamedTuple):
@@ -55,6 +59,18 @@ class CompiledUpdates:
     def __init__(self, agent: ModularAgent, row_format: RowFormat, wants_errors: bool) -> None:
         self._agent, self._format, self._wants_errors = agent, row_format, wants_errors
         self._compiled: dict[Any, tuple[DirectCall, ReportFormat]] = {}
+        self._is_brief, self._meanwhile = False, list[Callable[[], Any]]()
+
+    def expect(self, updates: float, rows: int, meanwhile: Callable[[], Any]) -> None:
+        """Plans for so many `updates` in all, on so many `rows` each.
+
+        A brief run leaves XLA out, unless that was asked for. `meanwhile` is called while the first
+        call is compiled. It must not read a variable.
+        """
+        work = updates * rows * (_RECURRENT_COST if self._agent.needs.state_owners else 1)
+        is_brief = updates <= _MOST_BRIEF_UPDATES and work <= _MOST_BRIEF_ROWS
+        self._is_brief = is_brief and self._agent.compilation.is_optional
+        self._meanwhile = [meanwhile]
 
     def start(
         self,
@@ -75,6 +91,9 @@ class CompiledUpdates:
         words, key = np.concatenate(parts), (sample.rows.shape, actor)
         if known := self._compiled.get(key):
             (result,) = known[0].start([words], in_background)
+        elif self._is_brief:
+            with _compilers.spared():
+                (result,) = self._first_call(key, words)
         else:  # This one is waited for, as XLA may refuse it.
             (result,) = self._agent.compilation.attempt(lambda: self._first_call(key, words))
         reports = self._compiled[key][1]
@@ -87,7 +106,8 @@ class CompiledUpdates:
 
     def _first_call(self, key: tuple[Any, Any], words: np.ndarray) -> list[tf.Tensor]:
         self._compiled[key] = self._trace(key[0], len(words), key[1])
-        return self._compiled[key][0].start([words])
+        call = functools.partial(self._compiled[key][0].start, [words])
+        return _compilers.beside(self._meanwhile.pop(), call) if self._meanwhile else call()
 
     def _trace(
         self, shape: tuple[int, ...], size: int, actor: Actor | None
@@ -122,4 +142,8 @@ class CompiledUpdates:
             snapshot = actor.snapshot() if actor else tf.zeros([0])
             return tf.concat([tf.reshape(packed, [-1]), snapshot], 0)
 
-        return DirectCall(run, [tf.TensorSpec([size], tf.int32)], agent.jit_compile), reports
+        specs, uses_xla = (
+            [tf.TensorSpec([size], tf.int32)],
+            agent.jit_compile and not self._is_brief,
+        )
+        return DirectCall(run, specs, uses_xla), reports
