@@ -3,12 +3,11 @@
 import contextlib
 import contextvars
 import functools
-import sys
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+import inspect
+from collections.abc import Iterator
 
 import tensorflow as tf
+from tensorflow.python.framework import ops
 
 from tfa_ext._stderr import muted
 
@@ -23,27 +22,29 @@ def spared() -> Iterator[None]:
     tf.config.optimizer.set_experimental_options({_NO_GRAPPLER: True})
     token = _is_spared.set(True)
     try:
-        yield
+        with _without_stacks():
+            yield
     finally:
         _is_spared.reset(token)
         tf.config.optimizer.set_experimental_options({_NO_GRAPPLER: options.get(_NO_GRAPPLER)})
 
 
+@contextlib.contextmanager
+def _without_stacks() -> Iterator[None]:
+    """Ops do not note the Python stack that made them, which takes most of a first call's time."""
+    usual = getattr(ops, "_create_c_op", None)
+    if not (usual and "extract_traceback" in inspect.signature(usual).parameters):
+        yield
+        return
+    ops._create_c_op = functools.partial(usual, extract_traceback=False)
+    try:
+        yield
+    finally:
+        ops._create_c_op = usual
+
+
 def are_spared() -> bool:
     return _is_spared.get()
-
-
-def beside(work: Callable[[], Any], first_call: Callable[[], Any]) -> Any:
-    """Returns `first_call()`, and does Python's `work` while TensorFlow compiles for that."""
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)  # TensorFlow takes the interpreter's lock for each op of the graph.
-    try:
-        with ThreadPoolExecutor(1) as thread:
-            result = thread.submit(first_call)
-            work()
-            return result.result()
-    finally:
-        sys.setswitchinterval(usual)
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """Several updates in one compiled call, with one tensor in and one out, since each costs time."""
 
-import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,8 +106,12 @@ class CompiledUpdates:
 
     def _first_call(self, key: tuple[Any, Any], words: np.ndarray) -> list[tf.Tensor]:
         self._compiled[key] = self._trace(key[0], len(words), key[1])
-        call = functools.partial(self._compiled[key][0].start, [words])
-        return _compilers.beside(self._meanwhile.pop(), call) if self._meanwhile else call()
+        if not self._meanwhile:
+            return self._compiled[key][0].start([words])
+        with ThreadPoolExecutor(1) as thread:
+            results = thread.submit(self._compiled[key][0].start, [words])
+            self._meanwhile.pop()()
+            return results.result()
 
     def _trace(
         self, shape: tuple[int, ...], size: int, actor: Actor | None
