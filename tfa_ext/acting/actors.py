@@ -57,7 +57,8 @@ class Actor:
         """Acts from now on as the policy did when `snapshot` was taken."""
 
     def refresh(self) -> None:
-        self.load(self.snapshot().numpy())
+        with _compilers.spared():
+            self.load(self.snapshot().numpy())
 
     def get_state(self) -> Any:
         return None
@@ -90,8 +91,8 @@ class NumpyActor(Actor):
 
     def _build(self) -> None:
         self._graph = NumpyGraph(self._act, self._specs, self._random)
+        self.refresh()
         with _compilers.spared():
-            self.refresh()
             require_agreement(self._graph, self._bounded)
 
     def __call__(self, inputs: list[np.ndarray]) -> Sequence[np.ndarray]:

@@ -80,7 +80,7 @@ def _elu(x: np.ndarray, slope: float = 1.0) -> np.ndarray:
 
 
 def _log_softmax(x: np.ndarray) -> np.ndarray:
-    gaps = x - x.max(-1, keepdims=True)
+    gaps = x - np.maximum.reduce(x, -1, keepdims=True)
     return gaps - np.logaddexp.reduce(gaps, -1, keepdims=True)
 
 
@@ -191,6 +191,9 @@ def _for_small_arrays(op: tf.Operation) -> Call | None:
             return Call(lambda x: _BOOLS[math.isfinite(sum(x.ravel().tolist()))], [whole])
     if op.type == "SelectV2" and all(_shape(x) == _shape(op.outputs[0]) != () for x in op.inputs):
         return Call(_select, list(op.inputs))
+    if op.type == "LogSoftmax" and _shape(op.inputs[0])[-1] == 2:
+        zeros = np.zeros(_shape(op.inputs[0]), op.inputs[0].dtype.as_numpy_dtype)
+        return Call(lambda x: -np.logaddexp(zeros, x[..., ::-1] - x), list(op.inputs))
     return None
 
 

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 # Each is imported whole, and only looked into by functions that a run does not call.
-_RARELY_USED = ["ale_py", "cv2", "h5py", "pandas", "requests", "scipy.linalg", "scipy.ndimage"]
+_RARELY_USED = ["ale_py", "cv2", "h5py", "pandas", "requests"]
+_RARELY_USED += [f"scipy.{name}" for name in ("linalg", "ndimage", "special")]
 _RARELY_USED += [f"tensorflow._api.v2.compat.{version}.compat" for version in ("v1", "v2")]
 
 
