@@ -10,6 +10,7 @@ from pathlib import Path
 from tfa_ext._errors import require
 
 MOST_COPIES = 2**16  # Gymnasium tasks in a batch, dropout draws, and a front's preferences.
+MOST_IMAGINED_STEPS = 2**10
 MOST_PROCESSES = 2**10  # Workers, or actors on one machine.
 MOST_ROWS = 2**24  # In the batches of one call.
 MOST_WEIGHTS = 2**28  # In one layer.

@@ -14,6 +14,8 @@ from tfa_ext._errors import InputError, require
 IS_CURRENT = sys.version_info >= (3, 12)
 # Its pins fit no current Python, so `setup.py` lists what it needs and leaves it out.
 TF_AGENTS_COMMAND = "pip install --no-deps tf-agents==0.19.0"
+# One of its dependencies, which the suite does not use, has no build for Python 3.13.
+DM_CONTROL_STEP = " Then run: pip install --no-deps dm_control" * (sys.version_info >= (3, 13))
 # Gymnasium 1.3 renamed it. The two differ only under these options.
 SAME_TASKS = {"Taxi-v3": "Taxi-v4", "Taxi-v4": "Taxi-v3"}
 DIFFERING_OPTIONS = ("is_rainy", "fickle_passenger")

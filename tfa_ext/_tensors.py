@@ -24,6 +24,11 @@ def reshape_outer(nest: Nest, rank: int, outer: Sequence[Any]) -> Nest:
     return tf.nest.map_structure(lambda x: tf.reshape(x, [*outer, *x.shape[rank:]]), nest)
 
 
+def swap_outer(nest: Nest) -> Nest:
+    """[B, T, ...] -> [T, B, ...], and back."""
+    return tf.nest.map_structure(lambda x: tf.transpose(x, [1, 0, *range(2, x.shape.rank)]), nest)
+
+
 def where_rows(condition: tf.Tensor, when_true: Nest, when_false: Nest) -> Nest:
     """Chooses between two nests by a condition that has only their outer dimensions."""
 

@@ -105,6 +105,10 @@ class Scalarizer(tf.Module):
             parts.append(signed_log(trade_off.accrued))
         return parts
 
+    def feature_specs(self) -> list[tf.TensorSpec]:
+        blank = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape), self.trade_off_spec())
+        return list(map(tf.TensorSpec.from_tensor, self.features(blank)))
+
     def draw(self, outer: Sequence[Any], seed: tf.Tensor) -> tf.Tensor:
         """Preferences, [*outer, K], uniform on the simplex."""
         logs = tf.math.log(tf.maximum(_seeds.uniform([*outer, len(self.names)], seed), 1e-20))

@@ -130,7 +130,8 @@ def make_actor(
     A large policy acts faster in TensorFlow, which also spares a copy of it after each update.
     """
     most = _MOST_BESIDE_AN_ACCELERATOR if _devices.has_accelerator() else _MOST_NUMPY_WEIGHTS
-    if sum(x.shape.num_elements() for x in policy.variables()) > most:
+    is_large = sum(x.shape.num_elements() for x in policy.variables()) > most
+    if is_large or getattr(policy, "acts_in_graph", False):
         return Actor(policy, batch_size, random)
     try:
         return NumpyActor(policy, batch_size, random, constants)

@@ -2,7 +2,8 @@
 
 import tfa_ext._libraries  # noqa: F401
 
+from tfa_ext.agents.imagination import Imagination
 from tfa_ext.agents.modular import ModularAgent
 from tfa_ext.agents.stage import Stage
 
-__all__ = ["ModularAgent", "Stage"]
+__all__ = ["Imagination", "ModularAgent", "Stage"]

@@ -156,6 +156,7 @@ class _Retargeted(Objective):
         self._inner, self._retarget, self.also = inner, retarget, also
         self.needs, self.is_regularizer = inner.needs, inner.is_regularizer
         self.needs_sequences = inner.needs_sequences
+        self.needs_final_observations = inner.needs_final_observations
         self.is_relative_to_collector = inner.is_relative_to_collector
 
     @property

@@ -95,7 +95,7 @@ def obstacle_to_xla(
     def evaluate() -> None:
         preprocessing.steps(tensor_spec.zero_spec_nest(observation_spec, [2]), tf.zeros(2, "int32"))
         for network in theirs:
-            network(*network.example(preprocessing.output_spec))
+            network(*network.example(network.observation_spec))
 
     if theirs or preprocessing.maps_observations:
         graph = tf.function(evaluate, autograph=False).get_concrete_function().graph

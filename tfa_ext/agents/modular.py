@@ -71,6 +71,7 @@ class ModularAgent(tf_agent.TFAgent):
         come from a baseline that has fitted this very batch, which biases them.
       greedy: with False, `policy` samples, and so do evaluation and the export's `act`. That is for
         mixed strategies. `greedy_policy` never does.
+      policy: like `collect_policy`, for `greedy_policy`. By default it is a `NetworkPolicy`.
     """
 
     def __init__(
@@ -97,6 +98,7 @@ class ModularAgent(tf_agent.TFAgent):
         train_step_counter: Any = None,
         baseline_first: bool = True,
         greedy: bool = True,
+        policy: Callable[..., Any] | None = None,
     ) -> None:
         tf.Module.__init__(self)
         time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
@@ -126,7 +128,8 @@ class ModularAgent(tf_agent.TFAgent):
         self._build(stages, layout, seed)
         needs = Needs.of(self.networks, stages, self._preprocessing.history)
         self.needs: Needs = self._no_dependency(needs)
-        best, exploring = self._policies(time_step_spec, action_spec, collect_policy, seed)
+        require(greedy or not policy, "Give `policy` or greedy=False: not both.")
+        best, exploring = self._policies(time_step_spec, action_spec, policy, collect_policy, seed)
         self.greedy_policy: NetworkPolicy = self._no_dependency(best)
         self.update = self._make_update(stages, exploring, summaries, seed)
         super().__init__(
@@ -140,7 +143,7 @@ class ModularAgent(tf_agent.TFAgent):
         )
         self.compilation = compilation.Compilation(
             jit_compile,
-            compilation.is_faster_under_xla(self.networks, stages, bool(self.needs.state_owners)),
+            compilation.is_faster_under_xla(self.networks, stages, self.has_memory),
             compilation.obstacle_to_xla(
                 self.networks, self._preprocessing, time_step_spec.observation
             ),
@@ -155,6 +158,11 @@ class ModularAgent(tf_agent.TFAgent):
     @jit_compile.setter
     def jit_compile(self, uses_xla: bool) -> None:
         self.compilation.uses_xla = uses_xla
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether any of its networks is recurrent."""
+        return any(getattr(network, "state_spec", ()) for network in self.networks.values())
 
     def target_networks(self) -> list[str]:
         """The names of the networks that do nothing but follow another."""
@@ -254,9 +262,10 @@ class ModularAgent(tf_agent.TFAgent):
 
     def _build(self, stages: Sequence[Stage], layout: ActionLayout, seed: int) -> None:
         heads = RewardHeads(self.scalarizer) if self.scalarizer else Heads()
+        inner = {id(part) for network in self.networks.values() for part in network.submodules}
         for name, network in self.networks.items():
             is_alias = name == "baseline" and network is self.networks["policy"]
-            if isinstance(network, Network) and not is_alias:
+            if isinstance(network, Network) and not (is_alias or id(network) in inner):
                 spec = self._preprocessing.output_spec
                 network.build(spec, layout, _seeds.derive(seed, name), heads)
         for estimator in distinct_estimators(stages):
@@ -294,12 +303,12 @@ class ModularAgent(tf_agent.TFAgent):
         )
 
     def _policies(
-        self, time_step_spec: TimeStep, action_spec: Nest, exploring: Any, seed: int
+        self, time_step_spec: TimeStep, action_spec: Nest, best: Any, exploring: Any, seed: int
     ) -> tuple[NetworkPolicy, NetworkPolicy]:
         owners = dict.fromkeys(self.needs.state_owners.values())
         companions = {name: self.networks[name] for name in owners if name != "policy"}
         common = time_step_spec, action_spec, self.networks["policy"]
-        greedy = NetworkPolicy(
+        greedy = (best or NetworkPolicy)(
             *common, seed=seed, context=AgentContext(self._preprocessing, {}, False)
         )
         context = AgentContext(

@@ -33,6 +33,7 @@ class Needs(NamedTuple):
         require(not (early and history), "An early bootstrap sees single rows, and so no frames.")
         accepts_stale_data = any(each.accepts_stale_data for each in estimators)
         has_ratio = any(t.objective.is_relative_to_collector for s in sharing for t in s.terms)
+        reads_ends = any(t.objective.needs_final_observations for s in sharing for t in s.terms)
         return cls(
             estimators[0] if estimators else Estimator(0.0),
             early[0] if early else None,
@@ -40,8 +41,8 @@ class Needs(NamedTuple):
             accepts_stale_data,
             accepts_stale_data or has_ratio,
             Bootstrapping(
-                any(each.bootstrap for each in estimators),
-                any(each.bootstrap_at_end for each in estimators),
+                reads_ends or any(each.bootstrap for each in estimators),
+                reads_ends or any(each.bootstrap_at_end for each in estimators),
             ),
             history,
         )
@@ -70,5 +71,5 @@ def _state_owners(networks: Mapping[str, Any], stages: Sequence[Stage]) -> dict[
     return {
         name: first_names[id(networks[sources.get(name, name)])]
         for name, network in networks.items()
-        if getattr(network, "state_spec", ())
+        if getattr(network, "state_spec", ()) and network.records_state
     }

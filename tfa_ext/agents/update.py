@@ -7,7 +7,7 @@ import tensorflow as tf
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfa_ext import _seeds
-from tfa_ext._tensors import dimensions, run_if
+from tfa_ext._tensors import dimensions, reshape_outer, run_if
 from tfa_ext.agents import faults, trade_offs
 from tfa_ext.agents.batches import BatchReader
 from tfa_ext.agents.counters import Counters
@@ -16,7 +16,7 @@ from tfa_ext.agents.stage import Stage
 from tfa_ext.agents.stage_pass import StagePass
 from tfa_ext.agents.summaries import Summaries
 from tfa_ext.estimators.estimator import Transitions
-from tfa_ext.networks import Preprocessing
+from tfa_ext.networks import Network, Preprocessing
 from tfa_ext.networks.outputs import Batch
 
 Transform = Callable[[Trajectory, tf.Tensor], Trajectory]  # Of windows and a seed.
@@ -102,8 +102,13 @@ class Update(tf.Module):
         return _seeds.fold(self.seed.read_value(), self._counters.updates.read_value())
 
     def _observe_rewards(self, batch: Batch, transitions: Transitions) -> None:
-        for estimator in distinct_estimators([x for x in self.stages if x.data is None]):
+        for estimator in distinct_estimators(self.stages):
             estimator.observe(transitions)
+        valid = tf.cast(transitions.is_valid, tf.float32)
+        for network in {
+            id(x): x for x in self.networks.values() if isinstance(x, Network)
+        }.values():
+            network.observe_rewards(*reshape_outer((transitions.reward, valid), 2, [-1]))
         if scalarizer := self._preprocessing.scalarizer:
             trade_offs.observe_returns(scalarizer, batch.steps.trade_off, transitions)
 

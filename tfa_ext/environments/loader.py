@@ -18,10 +18,11 @@ from tf_agents.trajectories.time_step import TimeStep
 from tfa_ext import _editions, _seeds, _stack
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import InputError, require, suggestion
-from tfa_ext._gym import atari
+from tfa_ext._gym import atari, control
 from tfa_ext._gym.endings import Ending
 from tfa_ext._gym.fields import bounds_of
 from tfa_ext._gym.reading import A_GAME, Outcome
+from tfa_ext._gym.repeat import RepeatAction
 from tfa_ext._gym.tasks import Tasks, make_task
 from tfa_ext._gym.vector import VectorTasks, is_vector
 from tfa_ext._gym.workers import WorkerTasks
@@ -39,6 +40,7 @@ def load(
     env_kwargs: Mapping[str, Any] | None = None,
     workers: int = 0,
     suite: Callable[..., py_environment.PyEnvironment] | None = None,
+    action_repeat: int = 1,
 ) -> py_environment.PyEnvironment:
     """Returns `batch_size` copies of a Gymnasium task, seeded apart.
 
@@ -46,7 +48,8 @@ def load(
     task gives `info['action_mask']` or has an `action_masks()` method, observations become
     `{'observation': ..., 'action_mask': ...}`. A Dict observation with that entry is left as it is.
     A value that storing or encoding would change or lose is refused.
-    A task with a `reward_space` pays a vector or a dict. MO-Gymnasium's tasks load by their ids.
+    A task with a `reward_space` pays a vector or a dict. MO-Gymnasium's tasks load by their ids,
+    and DeepMind Control's as `dm_control/cartpole-swingup`.
 
     Args:
       name: a registered id; `module:Id`, which imports the module first; a function or class that
@@ -56,11 +59,17 @@ def load(
       workers: how many processes share the batch. They pay off when a step takes over 0.1 ms.
       suite: loads `name` in Gymnasium's place, as `games.load_game` does. It gets the other
         arguments too, but for `workers`.
+      action_repeat: each action is held for this many of the task's steps, whose rewards are summed.
+        They count as one step. An end, or a change in the mask, cuts it short.
     """
     require(name is not None, "No environment is named: give --env, or bind load_environment.name.")
     require_within("load_environment.batch_size", batch_size, 1, MOST_COPIES)
     require(workers >= 0, f"workers cannot be {workers}.")
     require_within("load_environment.workers", min(workers, batch_size), 0, MOST_PROCESSES)
+    require(action_repeat >= 1, f"action_repeat must be at least 1, not {action_repeat}.")
+    if action_repeat > 1:
+        require(not suite, "A game's moves cannot be repeated: drop action_repeat.")
+        wrappers = [*wrappers, functools.partial(RepeatAction, times=action_repeat)]
     seed = _seeds.resolve(seed)
     if suite:
         require(
@@ -178,6 +187,8 @@ def _registered(name: str) -> gymnasium.envs.registration.EnvSpec:
         ) from None
     if task not in gymnasium.registry:
         task = _stack.SAME_TASKS.get(task, task)
+    if not _versions(task) and task.startswith(control.PREFIX):
+        control.register()
     if not _versions(task) and importlib.util.find_spec("mo_gymnasium"):
         importlib.import_module("mo_gymnasium")
     if not _versions(task) and importlib.util.find_spec("ale_py"):

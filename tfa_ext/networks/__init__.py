@@ -16,6 +16,7 @@ from tfa_ext.networks.values import (
     StateValueNetwork,
     Temperature,
 )
+from tfa_ext.networks.world_model import WorldModel
 
 __all__ = [
     "ActionValueNetwork",
@@ -32,6 +33,7 @@ __all__ = [
     "StateValueNetwork",
     "Temperature",
     "Trunk",
+    "WorldModel",
     "reward_sign",
     "signed_log",
 ]

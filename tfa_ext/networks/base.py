@@ -46,11 +46,14 @@ class Network(tf.Module):
       heads: once it is built, what the last axis of its values stands for.
       takes_action: whether the trunk also reads an action.
       has_losses: whether its Keras layers have regularizers, or add losses.
+      records_state: whether a training window starts from the state that was recorded in acting.
+        Otherwise the network is given () for it.
     """
 
     gives: frozenset[str] = frozenset()
     takes_action = False
     has_losses = False
+    records_state = True
 
     def __init__(self, trunk: Any = None) -> None:
         super().__init__()
@@ -68,6 +71,7 @@ class Network(tf.Module):
         """Creates the weights. `rewards` has a head for each objective; by default there is one."""
         require(not self.is_built, f"This {type(self).__name__} is in use: make a new one.")
         self.layout, self._seed = layout, seed
+        self.observation_spec = self._no_dependency(observation_spec)
         self.heads = self._choose_heads(rewards or Heads())
         self._build_trunk(observation_spec)
         self._build_head()
@@ -119,6 +123,9 @@ class Network(tf.Module):
     def remember(self, state: Nest, action: Packed) -> Nest:
         """Adds the action that was chosen to the state after a step."""
         return self.trunk.remember(state, action)
+
+    def observe_rewards(self, reward: tf.Tensor, weights: tf.Tensor) -> None:
+        """Sees the rewards of each update, [N, K], with a weight of 1 on the valid ones, [N]."""
 
     def dropout_noise(self, seed: tf.Tensor, update_seed: Any) -> dropout.Noise:
         """The draws of a loss or a target. `update_seed` is the same throughout an update."""

@@ -22,6 +22,7 @@ _PROVIDERS = {
     "distribution": "a PolicyNetwork or QTableNetwork",
     "value": "a StateValueNetwork or QTableNetwork",
     "action_value": "an ActionValueNetwork or QTableNetwork",
+    "posterior": "a WorldModel",
     "quantiles": "a QuantileQNetwork",
     "table": "a QTableNetwork",
     "temperature": "a Temperature",
@@ -76,6 +77,7 @@ class Outputs:
         self._networks, self.batch, self.seed, self._mode = networks, batch, seed, mode
         self.subject, self.trained = "policy", trained
         self._predictions: dict[int, Prediction] = {}
+        self._longer: list[Outputs] = []  # Its copies share what `with_final_row` has made.
         self._model_losses: dict[int, dict[int, tf.Tensor]] = {}
 
     def about(self, subject: str) -> "Outputs":
@@ -94,6 +96,19 @@ class Outputs:
     def afresh(self) -> "Outputs":
         """The same with nothing remembered, as a branch of a graph needs."""
         return self.for_stage(self.trained, self.batch).about(self.subject)
+
+    def with_final_row(self) -> "Outputs":
+        """For an objective that needs sequences: the outputs on whole windows, [B, T + 1].
+
+        Only the `steps` of their batch have that length.
+        """
+        if not self._longer:
+            steps = tf.nest.map_structure(
+                lambda now, later: tf.concat([now, later[:, -1:]], 1),
+                *(self.batch.steps, self.batch.next_steps),
+            )
+            self._longer.append(self.for_stage(self.trained, self.batch._replace(steps=steps)))
+        return self._longer[0].about(self.subject)
 
     def with_dropout(self) -> "Outputs":
         mode = self._mode._replace(dropout=True)

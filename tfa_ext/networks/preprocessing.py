@@ -121,9 +121,7 @@ class Preprocessing(tf.Module):
                 specs[i] = tf.TensorSpec(spec.shape, tf.float32)
         self.output_spec = tf.nest.pack_sequence_as(mapped, specs)
         if scalarizer:
-            blank = tensor_spec.zero_spec_nest(scalarizer.trade_off_spec())
-            extra = map(tf.TensorSpec.from_tensor, scalarizer.features(blank))
-            self.output_spec = _beside(self.output_spec, list(extra))
+            self.output_spec = beside(self.output_spec, scalarizer.feature_specs())
         self.is_built = True
 
     def named_parts(self) -> dict[str, Any]:
@@ -150,7 +148,7 @@ class Preprocessing(tf.Module):
         for i, moments in self._moments.items():
             leaves[int(i)] = moments.normalize(tf.cast(leaves[int(i)], tf.float32))
         seen = tf.nest.pack_sequence_as(mapped, leaves)
-        seen = _beside(seen, self.scalarizer.features(trade_off)) if self.scalarizer else seen
+        seen = beside(seen, self.scalarizer.features(trade_off)) if self.scalarizer else seen
         return Steps(seen, mask, tf.equal(step_type, FIRST), trade_off=trade_off), frames
 
     def mask_of(self, observation: Nest, step_type: tf.Tensor) -> Any:
@@ -206,5 +204,6 @@ def _spec_after(function: Callable[[Nest], Nest], spec: Nest) -> Nest:
     )
 
 
-def _beside(observation: Nest, extra: list[Any]) -> Nest:
+def beside(observation: Nest, extra: list[Any]) -> Nest:
+    """Adds a scalarizer's features, if it has any."""
     return (observation, *extra) if extra else observation

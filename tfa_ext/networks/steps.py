@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfa_ext._tensors import Nest, dimensions, reshape_outer, zero_rows
+from tfa_ext._tensors import Nest, dimensions, reshape_outer, swap_outer, zero_rows
 from tfa_ext.distributions import Packed
 from tfa_ext.scalarizers import TradeOff
 
@@ -51,7 +51,7 @@ def unroll(
     """
     if is_first.shape.rank == 1:
         return step(inputs, zero_rows(is_first, state))
-    series = _swap_outer((reshape_outer(inputs, 1, dimensions(is_first)), is_first))
+    series = swap_outer((reshape_outer(inputs, 1, dimensions(is_first)), is_first))
 
     def advance(carried: Nest, now: Nest) -> Nest:
         return step(now[0], zero_rows(now[1], carried[1]))
@@ -68,9 +68,5 @@ def unroll(
         result = tf.nest.map_structure(lambda a, b: tf.concat([a, b], 0), warm, rest)
     else:
         result = scan(slice(None), start)
-    outputs, states = _swap_outer(result)
+    outputs, states = swap_outer(result)
     return reshape_outer(outputs, 2, [-1]), states
-
-
-def _swap_outer(nest: Nest) -> Nest:
-    return tf.nest.map_structure(lambda x: tf.transpose(x, [1, 0, *range(2, x.shape.rank)]), nest)

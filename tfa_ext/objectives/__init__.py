@@ -12,6 +12,12 @@ from tfa_ext.objectives.through_critic import (
     TargetEntropy,
 )
 from tfa_ext.objectives.value import L2, ActionValue, QuantileValue, StateValue
+from tfa_ext.objectives.world import (
+    EndPrediction,
+    LatentKl,
+    ObservationPrediction,
+    RewardPrediction,
+)
 
 __all__ = [
     "L2",
@@ -19,15 +25,19 @@ __all__ = [
     "Batch",
     "ConservativePenalty",
     "DeterministicPolicyGradient",
+    "EndPrediction",
     "Entropy",
     "ExpectileValue",
     "Imitation",
     "KlPenalty",
     "KlTowards",
+    "LatentKl",
     "Objective",
+    "ObservationPrediction",
     "Outputs",
     "PolicyGradient",
     "QuantileValue",
+    "RewardPrediction",
     "SoftPolicyGradient",
     "StateValue",
     "TargetEntropy",

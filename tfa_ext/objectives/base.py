@@ -37,6 +37,7 @@ class Objective(tf.Module):
       needs_sequences: True if it reads along the time axis, so that minibatches must be made of
         whole windows. With False, each step may come as a window of its own, [B * T, 1]. The
         default, None, is True unless the stage's optimizer draws minibatches.
+      needs_final_observations: whether it reads the row after an episode's last step.
       is_regularizer: a term that cannot teach a network anything by itself.
       is_relative_to_collector: whether it reads the log-probability that the collect policy gave.
     """
@@ -44,6 +45,7 @@ class Objective(tf.Module):
     needs: str | None = None
     needs_returns = True
     needs_sequences: bool | None = None
+    needs_final_observations = False
     is_regularizer = False
     is_relative_to_collector = False
 

@@ -80,9 +80,11 @@ class NetworkPolicy(tf_policy.TFPolicy):
 
     Attributes:
       records_chances: whether a user has asked for the chance of each action that it takes.
+      acts_in_graph: whether it is too much work to be worth translating to NumPy.
     """
 
     records_chances = False
+    acts_in_graph = False
 
     def __init__(
         self,
@@ -108,7 +110,9 @@ class NetworkPolicy(tf_policy.TFPolicy):
         scalarizer = context.preprocessing.scalarizer
         trade_off = (scalarizer.trade_off_spec() if scalarizer else TradeOff())._asdict()
         recorded["log_probability"] = context.records_log_probability and tf.TensorSpec([])
-        recorded = {**recorded, **trade_off, "state": state_spec} if context.records else {}
+        self._recorded = tuple(name for name in state_spec if stateful[name].records_state)
+        replayed = {name: state_spec[name] for name in self._recorded}
+        recorded = {**recorded, **trade_off, "state": replayed} if context.records else {}
         frames = unwrapped(context.preprocessing.frames_spec)
         unrecorded = {EXPLORATION: self._exploration_spec(), FRAMES: frames}
         super().__init__(
@@ -150,6 +154,10 @@ class NetworkPolicy(tf_policy.TFPolicy):
     def read(self, time_step: TimeStep, policy_state: Nest) -> tuple[Steps, dict[str, Nest]]:
         """What networks get of a batch of time steps, and each one's state by its name."""
         return self._read(time_step, policy_state, self._seed(None))
+
+    def choose(self, steps: Steps, state: Mapping[str, Nest]) -> Choice:
+        """What it would do, given what `read` returns."""
+        return self._choose(steps, state, self._seed(None))
 
     def _exploration_spec(self) -> Nest:
         return ()
@@ -250,6 +258,7 @@ class NetworkPolicy(tf_policy.TFPolicy):
                 after[name] = network(steps, state[name])[1]
             for name, network in {POLICY: self._network, **self._context.companions}.items():
                 after[name] = network.remember(after[name], steps.action)
+        before = {name: before[name] for name in self._recorded}
         info = (
             {"sample": choice.sample.reals, "state": before, **trade_off}
             if self._context.records

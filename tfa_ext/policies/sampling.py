@@ -93,8 +93,15 @@ class SamplingPolicy(NetworkPolicy):
         return {"value": spec, "left": spec} if self._longest_repeat > 1 else ()
 
     def _choose(self, steps: Steps, state: Mapping[str, Nest], seed: Any) -> Choice:
-        seeds = [_seeds.fold(seed, i) for i in range(5)]
-        distribution, after = self._predict(steps, state.get(POLICY, ()), seeds[0])
+        distribution, after = self._predict(steps, state.get(POLICY, ()), _seeds.fold(seed, 0))
+        sample, held = self._explore(distribution, steps, state, seed)
+        return Choice(distribution, sample, {POLICY: after, EXPLORATION: held})
+
+    def _explore(
+        self, distribution: ActionDistribution, steps: Steps, state: Mapping[str, Nest], seed: Any
+    ) -> tuple[Packed, Nest]:
+        """The sample, and the state of any values that are being held."""
+        seeds = {i: _seeds.fold(seed, i) for i in range(1, 5)}
         if self._temperature == 0:
             choices, reals = distribution.mode()
         else:
@@ -114,7 +121,7 @@ class SamplingPolicy(NetworkPolicy):
             scale = self._spread(self._action_noise).reals * self._layout.center_and_radius()[1]
             noise = scale * _seeds.normal(dimensions(reals), seeds[4])
             reals = distribution.reals.to_sample(distribution.reals.to_action(reals) + noise)
-        return Choice(distribution, Packed(choices, reals), {POLICY: after, EXPLORATION: held})
+        return Packed(choices, reals), held
 
     def _hold(self, steps: Steps, held: Nest, starts: Any, fresh: Any, seed: Any) -> Nest:
         """`left` counts the steps, this one included, for which a component plays `value`."""

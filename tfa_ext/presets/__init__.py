@@ -13,6 +13,7 @@ from tfa_ext.presets.games import nash_ppo
 from tfa_ext.presets.offline import bc, cql, iql
 from tfa_ext.presets.policy_gradient import a2c, ac, es, impala, ppo, trpo, vpg
 from tfa_ext.presets.q_learning import bootstrapped_dqn, deep_thompson_dqn, dqn, thompson_dqn
+from tfa_ext.presets.world_models import dreamer, planet
 
 __all__ = [
     "a2c",
@@ -23,10 +24,12 @@ __all__ = [
     "ddpg",
     "deep_thompson_dqn",
     "dqn",
+    "dreamer",
     "es",
     "impala",
     "iql",
     "nash_ppo",
+    "planet",
     "ppo",
     "sac",
     "td3",

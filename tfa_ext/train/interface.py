@@ -148,7 +148,7 @@ class Interface:
     def _distribution(self, time_step: TimeStep, state: Nest) -> ActionDistribution:
         """Q values are no logits, so the policy of a Q table is its greedy action."""
         (steps, states), network = self._policy.read(time_step, state), self._policy.network
-        distribution = network(steps, states.get(POLICY, ()))[0].distribution
+        distribution = self._policy.choose(steps, states).distribution
         if "table" not in network.gives:
             return distribution
         is_best = tf.one_hot(distribution.choices.mode(), self.layout.width) > 0

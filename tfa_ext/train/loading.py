@@ -49,12 +49,17 @@ class Run:
         self.agent, self._bindings = agent, bindings
         self.metrics, self.result = results.read_metrics(folder), results.read_result(folder)
         targets = agent.target_networks()
-        self._critics = {k: x for k, x in agent.networks.items() if k not in targets}
+        inner = set(map(id, agent.networks[POLICY].submodules))  # They read a model's latent.
+        self._critics = {
+            k: x for k, x in agent.networks.items() if k not in targets and id(x) not in inner
+        }
         owners = dict.fromkeys(agent.needs.state_owners.values())
         companions = {name: agent.networks[name] for name in owners if name != POLICY}
         context = AgentContext(agent.preprocessing, companions, records=False)
         specs = agent.time_step_spec, agent.action_spec
-        self._policy = NetworkPolicy(*specs, agent.networks[POLICY], seed=0, context=context)
+        self._policy = agent.greedy_policy
+        if companions:
+            self._policy = NetworkPolicy(*specs, agent.networks[POLICY], seed=0, context=context)
         self._interface = interface_of(agent, self._policy)
         functions = self._interface.functions()
         functions |= {"values": self._values} if self._givers("value") else {}

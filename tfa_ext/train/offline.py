@@ -78,7 +78,7 @@ def require_offline(schedule: UpdateSchedule) -> None:
     needs = schedule.agent.needs
     require(needs.window, "This agent learns from its own play. For logs, use iql, cql or bc.")
     require(
-        not (needs.state_owners or needs.lead.burn_in),
+        not (schedule.agent.has_memory or needs.lead.burn_in),
         "Logs hold no recurrent state: put what must be remembered into the observations.",
     )
     require(

@@ -20,7 +20,7 @@ from tfa_ext.data.episodes import Recording, taken
 from tfa_ext.distributions import Categorical, Packed, find_splitter
 from tfa_ext.networks.steps import Steps
 from tfa_ext.policies import MaskedRandomPolicy
-from tfa_ext.policies.base import POLICY, AgentContext, Choice, NetworkPolicy
+from tfa_ext.policies.base import EXPLORATION, POLICY, AgentContext, Choice, NetworkPolicy
 from tfa_ext.replay import streams
 from tfa_ext.train.collection import Collector, require_finite
 from tfa_ext.train.sources import EnvironmentSource
@@ -70,16 +70,20 @@ class _NoisyPolicy(NetworkPolicy):
 
     def __init__(self, agent: ModularAgent, noise: float) -> None:
         self._noise, self._is_mixed = noise, agent.policy is not agent.greedy_policy
+        self._greedy = agent.greedy_policy
         network, context = agent.networks[POLICY], AgentContext(agent.preprocessing, {}, False)
         self._has_density = not network.layout.has_reals or (noise > 0 and not self._is_mixed)
         super().__init__(agent.time_step_spec, agent.action_spec, network, seed=0, context=context)
+
+    def _exploration_spec(self) -> Nest:
+        return dict(unwrapped(self._greedy.policy_state_spec)).get(EXPLORATION, ())
 
     def _report_spec(self) -> dict[str, tf.TensorSpec]:
         return {"chance": tf.TensorSpec([])} if self._has_density else {}
 
     def _choose(self, steps: Steps, state: Mapping[str, Nest], seed: Any) -> Choice:
-        prediction, after = self._network(steps, state.get(POLICY, ()))
-        own, logs = prediction.distribution, []
+        greedy = self._greedy.choose(steps, state)
+        own, logs = greedy.distribution, []
         choices, reals = own.sample(_seeds.fold(seed, 0)) if self._is_mixed else own.mode()
         if own.choices:
             best = tf.one_hot(choices, self._layout.width)
@@ -99,7 +103,7 @@ class _NoisyPolicy(NetworkPolicy):
             reals = own.reals.to_sample(action)
             logs.append(kernel.log_prob(action))
         info = {"chance": tf.reduce_sum(tf.concat(logs, -1), -1)} if self._has_density else {}
-        return Choice(own, Packed(choices, reals), {POLICY: after}, info)
+        return Choice(own, Packed(choices, reals), greedy.state, info)
 
 
 def _random_policy(task: Any) -> MaskedRandomPolicy:

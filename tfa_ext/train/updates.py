@@ -67,7 +67,7 @@ class CompiledUpdates:
         A brief run leaves XLA out, unless that was asked for. `meanwhile` is called while the first
         call is compiled. It must not read a variable.
         """
-        work = updates * rows * (_RECURRENT_COST if self._agent.needs.state_owners else 1)
+        work = updates * rows * (_RECURRENT_COST if self._agent.has_memory else 1)
         is_brief = updates <= _MOST_BRIEF_UPDATES and work <= _MOST_BRIEF_ROWS
         self._is_brief = is_brief and self._agent.compilation.is_optional
         self._meanwhile = [meanwhile]
