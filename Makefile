@@ -10,9 +10,11 @@ JOBS ?= 2
 STACK = $(shell $(BIN)/python -c 'import sys; print("reverb" if sys.version_info < (3, 12) else "current")')
 INSTALL = $(BIN)/pip install --quiet --constraint constraints/$(STACK).txt
 TF_AGENTS = $(if $(filter current,$(STACK)),$(INSTALL) --no-deps tf-agents==0.19.0)
+# On Python 3.13, one of its dependencies has no build.
+DM_CONTROL = $(INSTALL) --no-deps dm_control
 
 BENCHMARKS := speed scores published exploration deep_thompson bandits games actors fronts
-BENCHMARKS += offline off_policy loading pixels
+BENCHMARKS += offline off_policy loading pixels world_models
 
 .PHONY: demo test test-slow lint $(BENCHMARKS)
 
@@ -46,6 +48,7 @@ $(VENV)/installed: setup.py $(wildcard constraints/*) | $(BIN)/python
 	@touch $@
 
 $(VENV)/installed-%: setup.py $(wildcard constraints/*) | $(BIN)/python
-	$(INSTALL) --editable '.[$*,multi-objective,box2d,mujoco,tuning,games,data,atari]'
+	$(INSTALL) --editable '.[$*,multi-objective,box2d,mujoco,tuning,games,data,atari,dm-control]'
+	$(DM_CONTROL)
 	$(TF_AGENTS)
 	@touch $@ $(VENV)/installed

@@ -77,6 +77,11 @@ setup(
         "data": ["pyarrow>=16", f"pyarrow<26; {WITH_REVERB}"],  # Later ones need NumPy 2.
         "games": ["pettingzoo>=1.25,<2", "open_spiel>=1.6,<3"],
         "atari": ["ale-py>=0.11", "opencv-python-headless>=4.8"],
+        "dm-control": [
+            "dm_control>=1.0.20; python_version < '3.13'",
+            # Its labmaze, which the suite does not use, has no later build: see docs/installing.md.
+            *where("python_version >= '3.13'", "mujoco", "dm-env", "lxml", "pyparsing", "scipy"),
+        ],
         "box2d": ["box2d>=2.3.10"],
         "mujoco": ["mujoco>=3.2", "imageio>=2.14"],
         "benchmarks": ["bsuite>=0.3.6", "minatar>=1.0.15"],

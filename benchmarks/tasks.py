@@ -22,6 +22,21 @@ def _waiting():
     return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1").unwrapped, wait)
 
 
+def _drawn_pendulum(side=20):
+    """The pole alone, with soft edges, in one grey frame. Its speed does not show."""
+    x, y = np.meshgrid(*[np.linspace(-1.1, 1.1, side)] * 2)
+
+    def draw(state):
+        cos, sin, _ = state
+        along = np.clip(x * sin - y * cos, 0, 1)
+        distance = np.hypot(x - along * sin, y + along * cos)
+        return np.uint8(255 * np.clip(1.5 - distance / 0.15, 0, 1))[..., np.newaxis]
+
+    space = spaces.Box(0, 255, (side, side, 1), np.uint8)
+    pendulum = gymnasium.make("Pendulum-v1").unwrapped
+    return gymnasium.wrappers.TransformObservation(pendulum, draw, space)
+
+
 def _minatar(game):
     from minatar.gym import BaseEnv
 
@@ -149,5 +164,6 @@ gymnasium.register("CartPoleNoVelocity-v1", _without_velocities, max_episode_ste
 gymnasium.register("WaitingCartPole-v1", _waiting, max_episode_steps=500)
 gymnasium.register("MinAtarBreakout-v1", _minatar, kwargs={"game": "breakout"})
 gymnasium.register("MinAtarSpaceInvaders-v1", _minatar, kwargs={"game": "space_invaders"})
+gymnasium.register("DrawnPendulum-v1", _drawn_pendulum, max_episode_steps=200)
 gymnasium.register("Drift-v0", Drift, max_episode_steps=11)
 gymnasium.register("DeepSea-v0", DeepSea)

@@ -59,8 +59,8 @@ def load(
       workers: how many processes share the batch. They pay off when a step takes over 0.1 ms.
       suite: loads `name` in Gymnasium's place, as `games.load_game` does. It gets the other
         arguments too, but for `workers`.
-      action_repeat: each action is held for this many of the task's steps, whose rewards are summed.
-        They count as one step. An end, or a change in the mask, cuts it short.
+      action_repeat: each action is held for this many of the task's steps, whose rewards are
+        summed. They count as one step. An end, or a change in the mask, cuts it short.
     """
     require(name is not None, "No environment is named: give --env, or bind load_environment.name.")
     require_within("load_environment.batch_size", batch_size, 1, MOST_COPIES)
@@ -206,7 +206,8 @@ def _registered(name: str) -> gymnasium.envs.registration.EnvSpec:
 
 
 def _versions(task: str) -> list[gymnasium.envs.registration.EnvSpec]:
-    return [spec for spec in gymnasium.registry.values() if task in (spec.id, spec.name)]
+    specs = gymnasium.registry.values()
+    return [x for x in specs if task in (x.id, x.name, f"{x.namespace}/{x.name}")]
 
 
 def _spec(space: Any) -> Nest:

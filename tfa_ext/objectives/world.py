@@ -74,7 +74,7 @@ class RewardPrediction(_OfWorldModel):
 
 @configurable
 class EndPrediction(_OfWorldModel):
-    """The cross-entropy to the task's discount, which is 0 at a true end, but not at a time limit."""
+    """The cross-entropy to the task's discount, which is 0 at a true end, not at a time limit."""
 
     def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
         logits = _outcomes(outputs).discount_logit

@@ -23,7 +23,7 @@ _SPARE_CHANCE = 0.01  # Each choice keeps a little, so that a later round can st
 
 
 class Plan(NamedTuple):
-    """Where candidates are drawn from, [B, horizon, ...]. Floats are in units of half their range."""
+    """Where candidates come from, [B, horizon, ...]. Floats are in units of half their range."""
 
     mean: tf.Tensor  # [..., D]
     deviation: tf.Tensor  # [..., D]
