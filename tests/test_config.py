@@ -66,10 +66,12 @@ def test_includes_cannot_nest_without_end(tmp_path):
         settings_of(tmp_path / "0.gin")
 
 
-@pytest.mark.parametrize("name", shipped.names())
+@pytest.mark.parametrize("name", sorted(set(shipped.names()) - {"atari.gin"}))  # Two include it.
 def test_every_shipped_file_builds_and_uses_all_its_bindings(name, tmp_path, caplog):
     if name == "reverb.gin":
         pytest.importorskip("reverb")
+    if name.startswith("dreamer_"):
+        pytest.importorskip("dm_control")
     is_addition = name in (
         "reverb.gin",
         "prioritized.gin",
@@ -82,8 +84,6 @@ def test_every_shipped_file_builds_and_uses_all_its_bindings(name, tmp_path, cap
     goals += ["load_environment.name = 'ALE/Pong-v5'", "load_environment.batch_size = 1"] * (
         "atari" in name
     )
-    if name == "atari.gin":  # The other two include it.
-        return
     Config(["dqn.gin", name] if is_addition else [name], goals).apply()
     if not {"load_environment.name", "Trainer.environment"} & set(bindings.settings()):
         is_real = name.startswith(("sac", "td3", "ddpg", "droq"))

@@ -46,6 +46,19 @@ class DirectCall:
         return tf.nest.flatten(self._concrete(*tensors))
 
 
+def traced_once(function: Callable[..., Any], jit_compile: bool = False) -> Callable[..., Any]:
+    """Like `tf.function`, for nests of tensors. Saving a model would trace one of those again."""
+    graph, traces = tf.function(function, autograph=False, jit_compile=jit_compile or None), {}
+
+    def call(*arguments: Any) -> Any:
+        key = str(tf.nest.map_structure(lambda x: (x.shape, x.dtype), arguments))
+        if key not in traces:
+            traces[key] = graph.get_concrete_function(*arguments)
+        return traces[key](*arguments)
+
+    return call
+
+
 def _private_start(concrete: Any, specs: Sequence[tf.TensorSpec]) -> Callable[..., list[tf.Tensor]]:
     from tensorflow.python.eager.context import context
     from tensorflow.python.eager.execute import quick_execute

@@ -106,8 +106,7 @@ class Scalarizer(tf.Module):
         return parts
 
     def feature_specs(self) -> list[tf.TensorSpec]:
-        blank = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape), self.trade_off_spec())
-        return list(map(tf.TensorSpec.from_tensor, self.features(blank)))
+        return list(map(tf.TensorSpec.from_tensor, self.features(blank_trade_off(self, []))))
 
     def draw(self, outer: Sequence[Any], seed: tf.Tensor) -> tf.Tensor:
         """Preferences, [*outer, K], uniform on the simplex."""
@@ -118,6 +117,11 @@ class Scalarizer(tf.Module):
         return np.array(
             in_order(given, names or self.names, f"{type(self).__name__}.{what}"), np.float32
         )
+
+
+def blank_trade_off(scalarizer: Scalarizer | None, outer: Sequence[int]) -> TradeOff:
+    specs = scalarizer.trade_off_spec() if scalarizer else TradeOff()
+    return tf.nest.map_structure(lambda spec: tf.zeros([*outer, *spec.shape]), specs)
 
 
 @configurable

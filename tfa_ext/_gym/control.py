@@ -3,7 +3,7 @@
 import importlib
 import importlib.util
 import warnings
-from typing import Any, ClassVar
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -23,13 +23,14 @@ def register() -> None:
     )
     for domain, task in _suite().ALL_TASKS:
         if (name := f"{PREFIX}{domain}-{task}-v0") not in gymnasium.registry:
-            gymnasium.register(name, ControlTask, kwargs={"domain": domain, "task": task})
+            arguments = {"domain": domain, "task": task}
+            gymnasium.register(name, f"{__name__}:ControlTask", kwargs=arguments)
 
 
 class ControlTask(gymnasium.Env):
     """Observations are a dict of float32 arrays. `options` go to the suite's task."""
 
-    metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 30}  # type: ignore[misc]
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
 
     def __init__(self, domain: str, task: str, render_mode: str | None = None, **options: Any):
         self._task, self.render_mode = _suite().load(domain, task, options), render_mode
@@ -40,8 +41,8 @@ class ControlTask(gymnasium.Env):
             }
         )
         action = self._task.action_spec()
-        bounds = (np.full(action.shape, x, np.float32) for x in (action.minimum, action.maximum))
-        self.action_space = spaces.Box(*bounds)
+        low, high = (np.full(action.shape, x, "f") for x in (action.minimum, action.maximum))
+        self.action_space = spaces.Box(low, high)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

@@ -57,7 +57,8 @@ class Imagination:
                 {},
                 step.reward,
                 step.discount,
-                *(tf.where(alive, MID, LAST) for alive in (is_alive, goes_on)),
+                tf.where(is_alive, MID, LAST),
+                tf.where(goes_on, MID, LAST),
                 sample=sample.reals,
             )
             if tf.is_tensor(trade_off.accrued):

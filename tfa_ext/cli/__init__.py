@@ -71,6 +71,9 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--discount", type=float, help="for that estimate; default: 0.99")
     _add_bindings_flag(evaluate)
     evaluate.add_argument("--gif", metavar="FILE", help="also record an episode")
+    evaluate.add_argument(
+        "--imagined", metavar="FILE", help="also draw what a world model imagines, as a .png"
+    )
     export.add_argument("--output", required=True, metavar="DIR", help="a new folder")
     _add_record_flags(command(commands.record))
     plot = command(commands.plot)

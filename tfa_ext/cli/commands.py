@@ -42,8 +42,8 @@ def train(flags: argparse.Namespace) -> None:
 def evaluate(flags: argparse.Namespace) -> None:
     """Play the policy of a run's newest or best checkpoint, or judge it by logs."""
     require(
-        not (flags.data and (flags.env or flags.opponent or flags.gif)),
-        "With --data nothing is played: drop --env, --opponent and --gif.",
+        not (flags.data and (flags.env or flags.opponent or flags.gif or flags.imagined)),
+        "With --data nothing is played: drop --env, --opponent, --gif and --imagined.",
     )
     opponents = flags.opponent and [flags.opponent]
     changes = {"load_environment.name": flags.env, "Strength.opponents": opponents}
@@ -52,10 +52,15 @@ def evaluate(flags: argparse.Namespace) -> None:
     from tfa_ext.train import animation, offline
 
     if flags.data or isinstance(trainer.evaluator, offline.FittedQEvaluator):
-        require(not flags.gif, "This run has no task to show: give --env.")
+        require(not (flags.gif or flags.imagined), "This run has no task to show: give --env.")
         options = {} if flags.discount is None else {"discount": flags.discount}
         return print(trainer.estimate(flags.data, seed=flags.seed, **options))
     require(flags.discount is None, "--discount is for an estimate from --data.")
+    if flags.imagined:
+        from tfa_ext.train import beliefs
+
+        beliefs.draw(trainer.agent, trainer.environment, flags.imagined, flags.seed)
+        print(f"What the model imagines is in {flags.imagined}")
     returns = trainer.evaluate(max(flags.episodes, 2), flags.seed)
     half = half_interval(returns)
     print(

@@ -58,7 +58,7 @@ class KnownDynamics(Dynamics):
             isinstance(result, tuple | list) and len(result) in (2, 3),
             "A dynamics function returns (next observation, reward), and may add a discount.",
         )
-        following, reward, discount = *result[:2], result[2] if result[2:] else 1.0
+        following, reward, discount = [*result, 1.0][:3]
         before, after = (tf.nest.flatten(each) for each in (latent, following))
         shapes = [[x.shape[1:] for x in side] for side in (before, after)]
         require(

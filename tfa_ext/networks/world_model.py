@@ -19,7 +19,7 @@ from tfa_ext.networks.heads import Heads
 from tfa_ext.networks.preprocessing import RunningMoments, beside
 from tfa_ext.networks.steps import Mode, Steps, unroll
 from tfa_ext.networks.trunks import Trunk, merge_outer
-from tfa_ext.scalarizers import ConstrainedUtility, TradeOff
+from tfa_ext.scalarizers import ConstrainedUtility, TradeOff, blank_trade_off
 
 _ACTIVATION, _LEAST_DEVIATION = "swish", 0.01
 
@@ -102,6 +102,10 @@ class WorldModel(Dynamics):
         return (
             f"a world model with a memory of {memory} and a code of {code}, on {super().describe()}"
         )
+
+    def example(self, observation_spec: Nest) -> tuple[Steps, Nest]:
+        steps, state = super().example(observation_spec)
+        return steps._replace(trade_off=blank_trade_off(self.heads.scalarizer, [2])), state
 
     def remember(self, state: Nest, action: Packed) -> Nest:
         return {**state, "action": encoding.action_vector(action, self.layout)}

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfa_ext import _compilers, _seeds, returns, schedules
+from tfa_ext._calls import traced_once
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext._limits import MOST_COPIES, MOST_IMAGINED_STEPS, require_within
@@ -75,11 +76,20 @@ class PlanningPolicy(SamplingPolicy):
         schedules.require_fraction(discount, "PlanningPolicy.discount")
         is_learned = isinstance(model, Dynamics)
         self._horizon, self._candidates, self._elites = horizon, candidates, elites
-        self._rounds, self._discount, self._jit_compile = rounds, discount, jit_compile
+        self._rounds, self._discount = rounds, discount
+        self._traced_search = traced_once(self._search, jit_compile)
         super().__init__(
-            *(time_step_spec, action_spec, model if is_learned else KnownDynamics(model)),
-            *(0.0, epsilon, action_noise, 0.0, 1, observation_and_action_constraint_splitter),
-            *(seed, context),
+            time_step_spec,
+            action_spec,
+            model if is_learned else KnownDynamics(model),
+            temperature=0.0,
+            epsilon=epsilon,
+            action_noise=action_noise,
+            weight_noise=0.0,
+            longest_repeat=1,
+            observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
+            seed=seed,
+            context=context,
         )
         require(
             is_learned or not self.observation_and_action_constraint_splitter,
@@ -104,9 +114,7 @@ class PlanningPolicy(SamplingPolicy):
         mean = zero_rows(steps.is_first, mean)
         start = Plan(mean, tf.ones_like(mean), tf.zeros([*outer, *layout.in_range.shape]))
         present = prediction.extras[LATENT], steps.mask, steps.trade_off
-        search = tf.function(self._search, autograph=False, jit_compile=self._jit_compile)
-        arguments = start, present, _seeds.fold(seed, -4)
-        plan = search.get_concrete_function(*arguments)(*arguments)  # Saving leaves that as it is.
+        plan = self._traced_search(start, present, _seeds.fold(seed, -4))
         center, radius = layout.center_and_radius()
         spread = tf.math.log(radius * plan.deviation[:, 0] + 1e-6)
         distribution = ActionDistribution(
@@ -147,7 +155,7 @@ class PlanningPolicy(SamplingPolicy):
         """
         shape = [self._candidates, self._horizon]
         noise = _seeds.normal([*shape, plan.mean.shape[-1]], _seeds.fold(seed, 0))
-        noise *= np.float32(np.arange(self._candidates) > 0)[:, np.newaxis, np.newaxis]
+        noise *= (np.arange(self._candidates) > 0).astype(np.float32).reshape(-1, 1, 1)
         limit = np.where(self._layout.is_bounded, 1, np.inf).astype(np.float32)
         reals = plan.mean[:, tf.newaxis] + plan.deviation[:, tf.newaxis] * noise
         uniform = _seeds.uniform([*shape, *plan.logits.shape[2:]], _seeds.fold(seed, 1))

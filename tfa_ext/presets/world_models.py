@@ -121,7 +121,7 @@ def dreamer(
     """
     model, layout = _as_model(model), ActionLayout(tensor_spec.from_spec(action_spec))
     if not isinstance(network, Network):
-        head = "squashed" if layout.is_bounded.all() else "gaussian"
+        head: Any = "squashed" if layout.is_bounded.all() else "gaussian"
         network = PolicyNetwork(network or _trunk(), head, 0.0, True)
     critic = critic if isinstance(critic, Network) else StateValueNetwork(critic or _trunk())
     model.attach(network, critic)

@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfa_ext import _paths, _seeds
+from tfa_ext._calls import traced_once
 from tfa_ext._tensors import Nest, unique
 from tfa_ext.agents import ModularAgent
 from tfa_ext.train import export_folder
@@ -80,14 +81,7 @@ def _module_and_signature(agent: ModularAgent) -> tuple[tf.Module, Any]:
 
 def _traced(interface: Interface, name: str, function: Callable[..., Nest]) -> Any:
     """`function` for every form of its arguments. The networks are traced once for them all."""
-    graph, traces = tf.function(function, autograph=False), {}
-
-    def inner(*arguments: Nest) -> Nest:
-        # Saving traces every `tf.function` again, but leaves a concrete function as it is.
-        key = str(tf.nest.map_structure(lambda x: (x.shape, x.dtype), arguments))
-        if key not in traces:
-            traces[key] = graph.get_concrete_function(*arguments)
-        return traces[key](*arguments)
+    inner = traced_once(function)
 
     def _act(
         observation: Nest,
