@@ -1,10 +1,15 @@
 """What several presets share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfa_ext.agents import Stage
+from tf_agents.trajectories.time_step import TimeStep
+
+from tfa_ext._tensors import Nest
+from tfa_ext.agents import ModularAgent, Stage
+from tfa_ext.estimators import Estimator
 from tfa_ext.networks import ActionValueNetwork, Network, QTableNetwork, Trunk
+from tfa_ext.objectives import ActionValue, Objective, QuantileValue
 from tfa_ext.optimizers import Synchronization
 from tfa_ext.schedules import Count, Parameter
 
@@ -36,3 +41,29 @@ def critics_like(critic: Any, names: Sequence[str]) -> dict[str, Network]:
 def target_stage(sources: Sequence[str], rate: Parameter, period: Count = 1) -> Stage:
     targets = [f"{name}_target" for name in sources]
     return Stage(Synchronization(1, rate), None, None, targets, sources, period, "targets")
+
+
+def q_agent(
+    specs: tuple[TimeStep, Nest],
+    network: Network,
+    collect_policy: Callable[..., Any],
+    estimator: Estimator,
+    huber: float | None,
+    optimizer: Any,
+    synchronization: Synchronization,
+    penalty: Objective | None = None,
+    **options: Any,
+) -> ModularAgent:
+    """Fits Q to targets from a copy of it, the target network, which is the agent's `baseline`."""
+    fit = (QuantileValue if "quantiles" in network.gives else ActionValue)(huber)
+    return ModularAgent(
+        *specs,
+        network=network,
+        objective=fit + penalty if penalty else fit,
+        optimizer=optimizer,
+        estimator=estimator,
+        baseline=network.copy(),
+        baseline_optimizer=synchronization,
+        collect_policy=collect_policy,
+        **options,
+    )

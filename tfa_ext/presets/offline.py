@@ -20,12 +20,11 @@ from tfa_ext.objectives import (
     ConservativePenalty,
     ExpectileValue,
     Imitation,
-    QuantileValue,
     WeightedImitation,
 )
 from tfa_ext.optimizers import Gradient, Synchronization
 from tfa_ext.policies import SamplingPolicy
-from tfa_ext.presets._shared import as_q_table, critics_like, passed_on, target_stage
+from tfa_ext.presets._shared import as_q_table, critics_like, passed_on, q_agent, target_stage
 from tfa_ext.schedules import Parameter
 
 # Scaled returns have a size of 3, so at a discount of 0.99 this is what a step pays.
@@ -135,17 +134,15 @@ def cql(
         as_q_table(network or _trunk()),
         _STEP_REWARD if _is_scalar(time_step_spec) else 1,
     )
-    fit = QuantileValue() if "quantiles" in network.gives else ActionValue()
-    return ModularAgent(
-        time_step_spec,
-        action_spec,
-        network=network,
-        objective=fit + conservatism * unit * ConservativePenalty(unit),
-        optimizer=optimizer or Gradient(None, learning_rate),
-        estimator=_one_step(time_step_spec, discount, GreedyBootstrap()),
-        baseline=network.copy(),
-        baseline_optimizer=Synchronization(1, target_rate),
-        collect_policy=functools.partial(SamplingPolicy, temperature=0.0, epsilon=epsilon),
+    return q_agent(
+        (time_step_spec, action_spec),
+        network,
+        functools.partial(SamplingPolicy, temperature=0.0, epsilon=epsilon),
+        _one_step(time_step_spec, discount, GreedyBootstrap()),
+        None,
+        optimizer or Gradient(None, learning_rate),
+        Synchronization(1, target_rate),
+        conservatism * unit * ConservativePenalty(unit),
         preprocessing=preprocessing,
         **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
     )

@@ -25,16 +25,12 @@ from tfa_ext.networks import (
     PriorDropoutQNetwork,
     Trunk,
 )
-from tfa_ext.objectives import (
-    ActionValue,
-    QuantileValue,
-)
 from tfa_ext.optimizers import (
     Gradient,
     Synchronization,
 )
 from tfa_ext.policies import DropoutThompsonPolicy, EnsemblePolicy, SamplingPolicy
-from tfa_ext.presets._shared import as_q_table, passed_on
+from tfa_ext.presets._shared import as_q_table, passed_on, q_agent
 from tfa_ext.schedules import Count, Parameter
 
 
@@ -69,7 +65,7 @@ def dqn(
     """
     network = as_q_table(network or Trunk((128, 128), "relu", orthogonal=False))
     exploration = {"temperature": temperature, "epsilon": epsilon, "longest_repeat": longest_repeat}
-    return _q_learning(
+    return q_agent(
         (time_step_spec, action_spec),
         network,
         functools.partial(SamplingPolicy, **exploration),
@@ -111,7 +107,7 @@ def thompson_dqn(
     """
     network = network or Trunk((128, 128), "relu", hidden_dropout=(0.0, 0.1), orthogonal=False)
     network = as_q_table(network)
-    return _q_learning(
+    return q_agent(
         (time_step_spec, action_spec),
         network,
         functools.partial(DropoutThompsonPolicy, period=period),
@@ -152,7 +148,7 @@ def deep_thompson_dqn(
     Each mask's return follows the data while that is greedy under the mask. One-step targets are
     unsteady on control tasks, and plain sums of rewards mix up the masks' policies.
     """
-    return _q_learning(
+    return q_agent(
         (time_step_spec, action_spec),
         network if isinstance(network, Network) else PriorDropoutQNetwork(network),
         functools.partial(DropoutThompsonPolicy, period="episode"),
@@ -186,7 +182,7 @@ def bootstrapped_dqn(
 ) -> ModularAgent:
     """An ensemble with fixed random priors, of which one member acts for each episode."""
     network = network or EnsembleQNetwork()
-    return _q_learning(
+    return q_agent(
         (time_step_spec, action_spec),
         network,
         EnsemblePolicy,
@@ -196,30 +192,6 @@ def bootstrapped_dqn(
         Synchronization(target_period, target_rate),
         preprocessing=preprocessing,
         **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
-    )
-
-
-def _q_learning(
-    specs: tuple[TimeStep, Nest],
-    network: Network,
-    collect_policy: Callable[..., Any],
-    estimator: Estimator,
-    huber: float | None,
-    optimizer: Any,
-    synchronization: Synchronization,
-    **options: Any,
-) -> ModularAgent:
-    """Fits Q to targets from a copy of it, the target network, which is the agent's `baseline`."""
-    return ModularAgent(
-        *specs,
-        network=network,
-        objective=(QuantileValue if "quantiles" in network.gives else ActionValue)(huber),
-        optimizer=optimizer,
-        estimator=estimator,
-        baseline=network.copy(),
-        baseline_optimizer=synchronization,
-        collect_policy=collect_policy,
-        **options,
     )
 
 

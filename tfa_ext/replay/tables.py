@@ -132,7 +132,7 @@ class ReplayTable(TableMemory):
         super().build(row_format, window, unit, seed)
         self._window, self.name = window, self.store.table_name("replay")
         self._cutter = WindowCutter(window.length or 0, 1, row_format.dtype)
-        self._marker = WindowMarker(window.length or 0, window.burn_in, row_format.dtype)
+        self._marker = self._new_marker()
         self._batches: dict[int, Any] = {}
         self._sampled, self._saved_size, self.highest_priority = 0, 0, 1.0
 
@@ -148,8 +148,11 @@ class ReplayTable(TableMemory):
         return [*super().tables(), table]
 
     def close(self) -> None:
-        self._batches = {}
+        self._batches, self._marker = {}, self._new_marker()  # A new writer has no earlier rows.
         super().close()
+
+    def _new_marker(self) -> WindowMarker:
+        return WindowMarker(self._window.length or 0, self._window.burn_in, self.format.dtype)
 
     def add(self, rows: np.ndarray, is_new_source: bool = False) -> None:
         if self._window.history:
