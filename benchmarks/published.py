@@ -22,10 +22,7 @@ PUBLISHED = {
         **{"ddpg": -152.1, "td3": -151.9, "sac": -157.0},
     },
     "lunarlander": {"ppo": 242.1, "a2c": 155.8, "trpo": 133.2, "dqn": 154.4},
-    "lunarlandercontinuous": {
-        **{"ppo": 270.9, "a2c": 84.2, "trpo": 262.4},
-        **{"ddpg": 230.2, "td3": 207.5, "sac": 260.4},
-    },
+    "lunarlandercontinuous": {"ppo": 270.9, "trpo": 262.4},
     "halfcheetah": {"ppo": 5819.1},
     "hopper": {"ppo": 2410.4},
 }
