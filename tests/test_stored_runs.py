@@ -10,12 +10,14 @@ from numpy.testing import assert_allclose
 
 from benchmarks.play import play
 from tests.helpers import ROOT, logged_rows
+from tests.toys import Recall
 from tfa_ext.config.reader import Config
-from tfa_ext.train import Trainer
+from tfa_ext.train import Trainer, load_run
 from tfa_ext.train.interface import Interface
 
 STORED = ROOT / "tests/data/runs"
-# A return far above that of random actions: 22 on CartPole, -1200 on Pendulum, 1.4 on the toys.
+# A return far above that of random actions: 22 on CartPole, -1200 on Pendulum, 1.4 on the toys,
+# and for the world models 0.5 on Recall and 0.7 on the masked bandit.
 LEARNED = {
     "1/ppo": 100,
     "1/thompson_dqn": 100,
@@ -28,6 +30,8 @@ LEARNED = {
     "2/sac": -500,
     "2/ppo_lstm": 100,
     "2/rainbow": 100,
+    "2/dreamer": 0.9,
+    "2/planet": 0.9,
     "2/dqn_current": 80,  # These two were written on Python 3.13, and all the others on 3.11.
     "2/masked_dict_current": 2.9,
 }
@@ -75,6 +79,28 @@ def test_a_stored_run_plays_and_goes_on(name, tmp_path, caplog):
 
     # Now from the checkpoint that this version wrote.
     assert Trainer(folder, progress=False).run() == later
+
+
+def test_dreamers_values_are_the_discounted_reward_for_recalling():
+    run, task = load_run(STORED / "2/dreamer"), Recall(delay=2)
+    (seen, _), state = task.reset(seed=0), run.initial_state(1)
+    for wanted in (0.25, 0.5, 1.0):  # Its discount is 0.5.
+        assert_allclose(run.values(observation=[seen], state=state), wanted, atol=0.1)
+        action, state = run.act(observation=[seen], state=state)
+        seen = task.step(action[0])[0]
+
+
+def test_a_run_from_logs_opens_without_them_and_goes_on_with_them(tmp_path, monkeypatch):
+    folder = shutil.copytree(STORED / "2/iql_from_logs", tmp_path / "run")
+    monkeypatch.chdir(tmp_path)
+    run, leaning = load_run(folder), np.float32([[0, 0, 0.1, 1], [0, 0, -0.1, -1]])
+    served = tf.saved_model.load(str(folder / "policy"))
+    assert run.act(observation=leaning).tolist() == [1, 0] == list(served.act(observation=leaning))
+
+    shutil.copy(STORED / "2/iql_logs.npz", tmp_path)
+    Config([str(folder / "config.gin")], [f"STEPS = {run.result['updates'] + 50}"]).apply()
+    assert Trainer(folder, progress=False).run()["updates"] == run.result["updates"] + 50
+    assert load_run(folder).act(observation=leaning).tolist() == [1, 0]
 
 
 def test_a_stored_export_plays_with_gymnasium_alone():

@@ -16,8 +16,12 @@ from tfa_ext import _editions, _seeds
 from tfa_ext._errors import InputError, require
 from tfa_ext._tensors import Nest, as_input_errors, unwrapped
 from tfa_ext.agents import ModularAgent
+from tfa_ext.agents.needs import distinct_estimators
 from tfa_ext.config import isolation, results
 from tfa_ext.config.reader import Config
+from tfa_ext.networks import WorldModel
+from tfa_ext.networks.dynamics import LATENT
+from tfa_ext.networks.steps import Steps
 from tfa_ext.policies.base import POLICY, AgentContext, NetworkPolicy
 from tfa_ext.train import feeds
 from tfa_ext.train.folder import RunFolder, Which
@@ -49,10 +53,7 @@ class Run:
         self.agent, self._bindings = agent, bindings
         self.metrics, self.result = results.read_metrics(folder), results.read_result(folder)
         targets = agent.target_networks()
-        inner = set(map(id, agent.networks[POLICY].submodules))  # They read a model's latent.
-        self._critics = {
-            k: x for k, x in agent.networks.items() if k not in targets and id(x) not in inner
-        }
+        self._critics = {k: x for k, x in agent.networks.items() if k not in targets}
         owners = dict.fromkeys(agent.needs.state_owners.values())
         companions = {name: agent.networks[name] for name in owners if name != POLICY}
         context = AgentContext(agent.preprocessing, companions, records=False)
@@ -84,14 +85,28 @@ class Run:
         packed = None if action is None else self._interface.layout.pack(action)
         for name in self._givers(kind):
             network, owner = self._critics[name], self.agent.needs.state_owners.get(name, "")
-            prediction = network(steps, states.get(owner, ()), action=packed)[0]
+            seen = self._seen_by(network, steps, states)
+            prediction = network(seen, states.get(owner, ()), action=packed)[0]
             is_table = kind == "action_value" and not network.takes_action
             values = tf.transpose(prediction.table, [0, 2, 3, 1]) if is_table else prediction.value
-            values *= self.agent.needs.lead.reward_scale()
+            values *= self._unit(name)
             if is_table and tf.is_tensor(steps.mask):
                 values = tf.where(steps.mask[..., tf.newaxis], values, -np.inf)
             found.append(values if network.heads.scalarizer else tf.reduce_mean(values, -1))
         return tf.add_n(found) / len(found)
+
+    def _seen_by(self, network: Any, steps: Steps, states: dict[str, Nest]) -> Steps:
+        """A network that is attached to a world model reads its latent."""
+        model = self._critics[POLICY]
+        if not (isinstance(model, WorldModel) and network in model.submodules):
+            return steps
+        latent = model(steps, states[POLICY])[0].extras[LATENT]
+        return model.reading(latent, steps.mask, steps.trade_off)
+
+    def _unit(self, name: str) -> Any:
+        """Of that network's values. A stage with its own data scales rewards by itself."""
+        stages = [x for x in self.agent.update.stages if x.data and name in x.moved]
+        return (distinct_estimators(stages) or [self.agent.needs.lead])[0].reward_scale()
 
     def _values(self, time_step: TimeStep, state: Nest) -> tf.Tensor:
         return self._mean("value", time_step, state)
