@@ -2,6 +2,8 @@
 
 import functools
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -177,3 +179,11 @@ def test_a_control_task_is_the_suites_own_and_goes_on_from_a_saved_state():
     assert step.is_last() and step.discount == 1
     with pytest.raises(InputError, match="Did you mean 'dm_control/ball_in_cup-catch-v0'"):
         load("dm_control/cup-catch")
+
+
+def test_a_control_task_that_cannot_be_drawn_says_what_to_set(monkeypatch):
+    pytest.importorskip("dm_control")
+    monkeypatch.setenv("MUJOCO_GL", "off")  # It is read on import, hence the new process.
+    code = "from tfa_ext._gym.control import *; ControlTask('cartpole', 'swingup').render()"
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "InputError: MuJoCo cannot draw" in ended.stderr

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tfa_ext import _stack
-from tfa_ext._errors import require
+from tfa_ext._errors import InputError, require
 
 PREFIX = "dm_control/"
 
@@ -55,7 +55,14 @@ class ControlTask(gymnasium.Env):
         return _observation(step), float(step.reward), is_end, step.last() and not is_end, {}
 
     def render(self) -> Any:
-        return self._task.physics.render(camera_id=0)
+        import mujoco
+
+        try:
+            return self._task.physics.render(camera_id=0)
+        except (mujoco.FatalError, RuntimeError) as error:
+            raise InputError(
+                "MuJoCo cannot draw. Without a display, set MUJOCO_GL to egl or osmesa."
+            ) from error
 
     def close(self) -> None:
         self._task.close()
