@@ -245,7 +245,7 @@ def test_every_preset_refuses_or_trains_on_a_stock_rollout(name):
         with pytest.raises(InputError, match="use ppo"):
             getattr(presets, name)(ts.time_step_spec(SCALAR), choices(1) if is_real else floats())
     agent = preset(tensor_spec.to_nest_array_spec(environment.action_spec()))
-    window = roll_out(environment, agent.collect_policy, agent.collect_data_spec, 25)
+    window = roll_out(environment, agent.collect_policy, agent.collect_data_spec, 50)
     window = tf.nest.map_structure(lambda x: x[:, : agent.train_sequence_length], window)
     before = weights_of(agent.networks["policy"])
     agent.train(window)

@@ -36,7 +36,7 @@ def outcome(folder):
     clocks = ("wall_seconds", "steps_per_second")
     rows = [*logged_rows(folder), json.loads((folder / "result.json").read_text())]
     rows = [{key: x for key, x in row.items() if key not in clocks} for row in rows]
-    return rows, Checkpoints(folder / "checkpoints").load()["variables"]
+    return rows, Checkpoints(folder).load()["variables"]
 
 
 @pytest.mark.slow
@@ -65,5 +65,5 @@ def test_sigterm_saves_the_newest_step(tmp_path):
     process.terminate()
     process.communicate()
     assert process.returncode == -signal.SIGTERM
-    saved = Checkpoints(tmp_path / "checkpoints").load()
+    saved = Checkpoints(tmp_path).load()
     assert len(saved["rows"]) == len(logged_rows(tmp_path)) >= 10
