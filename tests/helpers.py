@@ -117,7 +117,10 @@ def start(*arguments, cwd=ROOT, **options):
 
 def run(*arguments, cwd=ROOT, succeeds=True):
     process = start(*arguments, cwd=cwd)
-    out, error = process.communicate(timeout=300)
+    try:
+        out, error = process.communicate(timeout=300)
+    finally:
+        process.kill()
     assert (process.returncode == 0) == succeeds, out + error
     return out, error
 

@@ -3,21 +3,22 @@ import pytest
 from tests.helpers import run, slow
 from tfa_ext import presets
 
-GRADIENT_PRESETS = [name for name in presets.__all__ if name != "es"]
+GROUPS = [presets.__all__[i::4] for i in range(4)]  # All would take one process too long.
 
 
 def passes(check, devices, names):
     assert run("-m", "tests.stock_pipeline", check, devices, *names)[0].split() == names
 
 
-@pytest.mark.parametrize("names", [["thompson_dqn"], slow(presets.__all__)])
+@pytest.mark.parametrize("names", [["thompson_dqn"], *map(slow, GROUPS)])
 def test_presets_train_under_the_stock_learner(names):
     passes("under_the_stock_learner", 1, names)
 
 
 @pytest.mark.slow
-def test_gradient_presets_train_under_a_mirrored_learner():
-    passes("under_the_stock_learner", 2, GRADIENT_PRESETS)
+@pytest.mark.parametrize("names", GROUPS)
+def test_gradient_presets_train_under_a_mirrored_learner(names):
+    passes("under_the_stock_learner", 2, [name for name in names if name != "es"])
 
 
 @pytest.mark.parametrize("names", [["ppo"], slow(["a2c", "trpo", "dqn", "ddpg"])])
