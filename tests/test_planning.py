@@ -109,3 +109,4 @@ def test_a_stock_driver_plays_a_users_pendulum_model():
 def test_refusals(options, message):
     with pytest.raises(InputError, match=message):
         planner(**options).action(first_steps(STATES))
+    assert tf.compat.v1.get_variable_scope().caching_device is None

@@ -189,7 +189,10 @@ class PlanningPolicy(SamplingPolicy):
 
         rows = dimensions(reals)[0]
         blanks = tf.zeros([rows, model.heads.count]), tf.zeros([rows]), preferences[:, 0]
-        played = tf.scan(advance, swap_outer((reals, preferences)), (latent, mask, *blanks))
+        # An error in a user's dynamics would leave tf.scan's caching device on the variable scope,
+        # where it breaks the stock agents that are built later. This scope is a copy.
+        with tf.compat.v1.variable_scope(tf.compat.v1.get_variable_scope()):
+            played = tf.scan(advance, swap_outer((reals, preferences)), (latent, mask, *blanks))
         reward, discount, choices = played[2:]
         discount = self._discount * discount[..., tf.newaxis]
         total = returns.discounted_return(reward, discount, None, axis=0)[0]
