@@ -24,8 +24,9 @@ MASKED = {"observation": VECTOR, "action_mask": choices(1, shape=[3])}
 NESTED = {"cell": choices(5, 2), "pair": (VECTOR, choices([3, 4], [0, 0], [2]))}
 MIXED = {"a": floats(2, 5, [2]), "b": choices([2, 1], shape=[2]), "c": tf.TensorSpec([], tf.bool)}
 STEPS = tf.keras.optimizers.schedules.PiecewiseConstantDecay([5], [0.5, 0.1])
+TRANSLATED = [name for name in presets.__all__ if name != "planet"]  # A planner acts in its graph.
 CASES = {
-    **{name: (name, MASKED, choices(2), dict) for name in presets.__all__},
+    **{name: (name, MASKED, choices(2), dict) for name in TRANSLATED},
     **{name: (name, VECTOR, floats(), dict) for name in ("ddpg", "td3", "sac")},
     "nested": ("ppo", NESTED, MIXED, dict),
     "lstm": (

@@ -10,13 +10,14 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_array_equal
 from tf_agents.agents import TFAgent
-from tf_agents.environments import PyEnvironment
+from tf_agents.environments import PyEnvironment, wrappers
 from tf_agents.policies import TFPolicy
 
 from tests.helpers import ROOT, run
 from tests.test_trainer import trainer
 from tfa_ext.train import Evaluator
 
+RUNS = sorted(path.parent for path in (ROOT / "tests/data/runs/2").glob("*/config.gin"))
 DUMP = """
 import sys, tfa_ext.configurables, gin, numpy
 from tfa_ext.config.reader import Config
@@ -40,7 +41,8 @@ def test_renaming_private_attributes_changes_no_checkpoint(tmp_path):
     shutil.copytree(ROOT / "gin_configs", package / "gin_configs")
     sources = {path: path.read_text("utf-8") for path in package.rglob("*.py")}
     assigned = set(re.findall(r"self\.(_[a-z]\w*)(?=[^()\n]* = )", "\n".join(sources.values())))
-    inherited = "\n".join(map(inspect.getsource, (TFAgent, TFPolicy, PyEnvironment, tf.Module)))
+    bases = TFAgent, TFPolicy, PyEnvironment, wrappers.PyEnvironmentBaseWrapper, tf.Module
+    inherited = "\n".join(map(inspect.getsource, bases))
     taken = {
         "_fields",
         *re.findall(r"\b_\w+", inherited),
@@ -52,11 +54,10 @@ def test_renaming_private_attributes_changes_no_checkpoint(tmp_path):
     for path, text in sources.items():
         path.write_text(re.sub(r"(?<![\w}])_\w+", lambda x: new.get(x[0], x[0]), text), "utf-8")
 
-    runs = sorted((ROOT / "tests/data/runs/2").iterdir())
     (tmp_path / "usual").mkdir()
     for folder, home in ((tmp_path / "usual", ROOT), (package.parent, package.parent)):
-        assert run("-c", DUMP, folder, *runs, cwd=home)[0].startswith(str(home))
-    for stored in runs:
+        assert run("-c", DUMP, folder, *RUNS, cwd=home)[0].startswith(str(home))
+    for stored in RUNS:
         usual, renamed = (
             np.load(tmp_path / x / f"{stored.name}.npz") for x in ("usual", "renamed")
         )
@@ -65,9 +66,7 @@ def test_renaming_private_attributes_changes_no_checkpoint(tmp_path):
             assert_array_equal(usual[name], renamed[name], name)
 
 
-@pytest.mark.parametrize(
-    "folder", sorted((ROOT / "tests/data/runs/2").iterdir()), ids=lambda x: x.name
-)
+@pytest.mark.parametrize("folder", RUNS, ids=lambda x: x.name)
 def test_nothing_is_pickled_and_weights_load_alone(folder):
     for path in (folder / "checkpoints").iterdir():
         with zipfile.ZipFile(path) as archive:

@@ -94,8 +94,16 @@ class WorldModel(Dynamics):
         return tuple(x for x in super().trainable_variables if id(x) not in theirs)
 
     def named_parts(self) -> dict[str, Any]:
-        names = ("input", "cell", "prior", "posterior", "outcome", "reward_moments", "readers")
-        return self._layers_named(decoder="decoder", **{name: f"_{name}" for name in names})
+        return self._layers_named(
+            decoder="decoder",
+            input="_input",
+            cell="_cell",
+            prior="_prior",
+            posterior="_posterior",
+            outcome="_outcome",
+            reward_moments="_reward_moments",
+            readers="_readers",
+        )
 
     def describe(self) -> str:
         memory, code = self._sizes
