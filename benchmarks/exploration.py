@@ -129,8 +129,6 @@ def interval(figures):
 
 
 def describe(task, knob, figures):
-    if knob is None:
-        return "not run"
     if TASKS[task][1] != "episodes to solve":
         return f"{figures.mean():.0f} ± {interval(figures):.0f} ({knob})"
     solved = figures[np.isfinite(figures)]
@@ -151,7 +149,7 @@ def draw(results, methods, path):
                 limit = steps / int(task.split()[-1])
                 axes.plot(limit, method, "kx")
                 figures = figures[np.isfinite(figures)]
-            elif len(figures):
+            else:
                 axes.errorbar(figures.mean(), method, xerr=interval(figures), fmt="k|", capsize=4)
             axes.plot(figures, [method] * len(figures), "o", alpha=0.5)
         axes.set(title=task, xlabel=measure + " (x: some seeds never did)" * ("solve" in measure))
@@ -169,17 +167,12 @@ def main():
     with multiprocessing.get_context("spawn").Pool(
         flags.jobs, startup.load_library, (), 20
     ) as pool:
-        results = {}
-        for task, method in itertools.product(TASKS, flags.methods):
-            smaller = results.get((f"Deep Sea {SEA_SIZES[1]}", method))
-            is_hopeless = task == f"Deep Sea {SEA_SIZES[2]}" and np.isinf(smaller[1]).all()
-            results[task, method] = (
-                (None, np.array([])) if is_hopeless else study(pool, flags.root_dir, task, method)
-            )
+        cells = itertools.product(TASKS, flags.methods)
+        results = {cell: study(pool, flags.root_dir, *cell) for cell in cells}
     print("| Task |", " | ".join(flags.methods), "|\n" + "|---" * (len(flags.methods) + 1) + "|")
     for task, (_, measure) in TASKS.items():
-        cells = (describe(task, *results[task, method]) for method in flags.methods)
-        print(f"| {task}: {measure} |", " | ".join(cells), "|")
+        row = (describe(task, *results[task, method]) for method in flags.methods)
+        print(f"| {task}: {measure} |", " | ".join(row), "|")
     seconds = sum(json.loads(p.read_text())["seconds"] for p in flags.root_dir.glob("*.json"))
     print(f"\n{seconds / 3600:.1f} core-hours, tuning included.")
     draw(results, flags.methods, flags.root_dir / "exploration.png")
