@@ -23,11 +23,12 @@ demo: $(VENV)/installed
 	@$(BIN)/tfa-ext train --gin_file ppo_cartpole.gin --root_dir runs/demo \
 	  --gin_bindings 'Trainer.target_return = 500'
 
+# Most of these tests compile for longer than they run, so LLVM leaves XLA's code unpolished.
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n $(JOBS)
+	XLA_FLAGS=--xla_backend_optimization_level=0 $(BIN)/pytest -n $(JOBS) --dist worksteal
 
 test-slow: $(VENV)/installed-dev
-	$(BIN)/pytest -n $(JOBS) -m slow
+	$(BIN)/pytest -n $(JOBS) --dist worksteal -m slow
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

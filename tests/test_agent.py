@@ -55,7 +55,7 @@ def drawn(agent, steps):
     return tf.nest.map_structure(lambda x: tf.stack([x, x], 1), row)
 
 
-@pytest.mark.parametrize("dtype", [tf.bool, tf.int32, tf.float32])
+@pytest.mark.parametrize("dtype", [slow(tf.bool), slow(tf.int32), tf.float32])
 def test_normalisation_leaves_the_mask_alone(dtype):
     agent = presets.ppo(ts.time_step_spec(masked([3], dtype)), choices(2), epochs=1, minibatches=1)
     seen = {"observation": tf.ones([200, 1]), "action_mask": tf.cast([[1, 0, 0]] * 200, dtype)}

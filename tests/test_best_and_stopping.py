@@ -11,7 +11,7 @@ import tensorflow as tf
 from tf_agents.policies.fixed_policy import FixedPolicy
 
 from tests import toys
-from tests.helpers import logged_rows, slow, start
+from tests.helpers import logged_rows, start
 from tests.test_trainer import contents, small_agent, trainer
 from tfa_ext import InputError, presets
 from tfa_ext.environments import load
@@ -56,7 +56,8 @@ def exported_action(folder):
     return int(policy.act(observation=np.ones((1, 1), np.float32))[0])
 
 
-@pytest.mark.parametrize("checkpoint_seconds", [slow(None), slow(0.0), 1e6])
+@pytest.mark.slow
+@pytest.mark.parametrize("checkpoint_seconds", [None, 0.0, 1e6])
 def test_the_peak_outlives_a_collapse_and_a_kill(checkpoint_seconds, tmp_path):
     """With 1e6, the peak comes after the last checkpoint."""
     if checkpoint_seconds is not None:

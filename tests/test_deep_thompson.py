@@ -209,6 +209,7 @@ def trained(folder, task, steps, schedule=None, **options):
     return trainer, trainer.run()["eval_return_mean"]
 
 
+@pytest.mark.slow
 def test_opens_a_lock_with_masks_vector_actions_convolutions_and_priorities(tmp_path):
     trainer, score = trained(tmp_path, "Lock-v0", 2500, {"memory": PrioritizedMemory()})
     assert score == 1

@@ -37,6 +37,7 @@ def score(folder):
     return json.loads((folder / "result.json").read_text())["eval_return_mean"]
 
 
+@pytest.mark.slow
 def test_on_policy_batches_are_fresh_and_a_killed_actor_is_replaced(tmp_path):
     process = start(*train(tmp_path, "a2c", 8000, "--actors", 2, *BANDIT))
     wait_for_rows(process, tmp_path, 5)

@@ -4,7 +4,7 @@ import runpy
 
 import pytest
 
-from tests.helpers import ROOT, run
+from tests.helpers import ROOT, run, slow
 from tfa_ext.config.reader import Config
 from tfa_ext.train import Trainer
 
@@ -33,6 +33,7 @@ def test_stock_drivers(printed_by):
     assert printed["random, PyDriver"] < 50 and printed["ppo, PyDriver"] > 150
 
 
+@pytest.mark.slow
 def test_an_own_binary_stops_early_and_its_export_plays(tmp_path):
     flags = ["--root_dir", tmp_path, "--gin_file", EXAMPLES / "own_binary.gin"]
     assert figures(run(EXAMPLES / "own_binary.py", *flags)[0])["return"] >= 475
@@ -45,8 +46,8 @@ def test_an_own_binary_stops_early_and_its_export_plays(tmp_path):
     [
         ("new_algorithm", 150),
         ("own_objective", 150),
-        ("pretraining", 100),
-        ("compiled_environment", 0.9),
+        slow("pretraining", 100),
+        slow("compiled_environment", 0.9),
     ],
 )
 def test_scripts_learn(script, least, printed_by):
@@ -54,7 +55,8 @@ def test_scripts_learn(script, least, printed_by):
 
 
 @pytest.mark.parametrize(
-    ("config", "bindings", "least"), [("new_algorithm", [], 150), ("classic_dropout", BANDIT, 0.99)]
+    ("config", "bindings", "least"),
+    [("new_algorithm", [], 150), slow("classic_dropout", BANDIT, 0.99)],
 )
 def test_gin_files_learn(config, bindings, least, tmp_path, caplog):
     Config([str(EXAMPLES / f"{config}.gin")], bindings).apply()

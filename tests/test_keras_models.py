@@ -20,6 +20,7 @@ from tests.helpers import (
     linear,
     make_agent,
     sgd,
+    slow,
 )
 from tests.test_trainer import trainer
 from tfa_ext import InputError, presets
@@ -135,7 +136,7 @@ def test_what_keras_would_do_and_we_cannot_is_refused():
         agent.train(experience([0]))
 
 
-@pytest.mark.parametrize("way", ["eagerly", "in a graph", "by a schedule"])
+@pytest.mark.parametrize("way", [slow("eagerly"), slow("in a graph"), "by a schedule"])
 def test_an_update_that_xla_cannot_compile_goes_on_without_it(way, caplog):
     network = QRnnNetwork(
         SCALAR, choices(1), input_fc_layer_params=(3,), lstm_size=(3,), output_fc_layer_params=(3,)

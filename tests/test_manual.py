@@ -41,7 +41,7 @@ def snippets(*pages):
                 yield ["-m", "tfa_ext", *arguments]
 
 
-@pytest.mark.parametrize("page", [slow(SELF_CONTAINED[0]), *SELF_CONTAINED[1:]])
+@pytest.mark.parametrize("page", [*map(slow, SELF_CONTAINED[:2]), *SELF_CONTAINED[2:]])
 def test_a_pages_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

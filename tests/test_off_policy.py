@@ -73,7 +73,8 @@ def test_every_estimate_agrees_with_dynamic_programming():
     assert (found.horizon, found.episodes) == (20, 3000) and "not cover" not in str(found)
 
 
-@pytest.mark.parametrize("has_probabilities", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("has_probabilities", [False, True])
 def test_a_policy_that_the_logs_do_not_cover_gets_the_warning(has_probabilities):
     task = off_policy.SmallTask(7)
     shunned = np.zeros(task.mask.shape)
@@ -85,6 +86,7 @@ def test_a_policy_that_the_logs_do_not_cover_gets_the_warning(has_probabilities)
     assert (found.doubly_robust is not None) == has_probabilities
 
 
+@pytest.mark.slow
 def test_float_actions_vector_rewards_and_a_time_limit():
     """Three steps that pay (1 - (a - x)^2, a). The policy plays a = x."""
     random = np.random.default_rng(0)

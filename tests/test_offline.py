@@ -233,6 +233,7 @@ def test_what_logs_cannot_serve_is_refused_before_the_folder_is_made(
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_from_a_table_to_a_judged_export_with_no_task(tmp_path):
     random = np.random.default_rng(0)
     age, spend, offer = *random.normal(size=(2, 3000)), random.integers(1, 3, 3000)

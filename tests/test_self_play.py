@@ -209,6 +209,7 @@ def test_a_team_learns_to_agree(tmp_path):
     assert returns[0] < 0 and returns[-1] > 0.8
 
 
+@pytest.mark.slow
 def test_a_users_whole_path(tmp_path, monkeypatch, capsys):
     folder, files = tmp_path / "run", ["--gin_file", "ppo.gin", "--gin_file", "self_play.gin"]
     flags = ["--env", TAKE_AWAY, "--steps", 60_000, "--root_dir", folder]

@@ -21,6 +21,7 @@ def test_gradient_presets_train_under_a_mirrored_learner(names):
     passes("under_the_stock_learner", 2, [name for name in names if name != "es"])
 
 
-@pytest.mark.parametrize("names", [["ppo"], slow(["a2c", "trpo", "dqn", "ddpg"])])
+@pytest.mark.slow
+@pytest.mark.parametrize("names", [["ppo"], ["a2c", "trpo", "dqn", "ddpg"]])
 def test_a_mirrored_update_equals_the_one_device_update(names):
     passes("equals_one_device", 2, names)

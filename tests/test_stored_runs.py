@@ -9,7 +9,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from benchmarks.play import play
-from tests.helpers import ROOT, logged_rows
+from tests.helpers import ROOT, logged_rows, slow
 from tests.toys import Recall
 from tfa_ext.config.reader import Config
 from tfa_ext.train import Trainer, load_run
@@ -35,6 +35,8 @@ LEARNED = {
     "2/dqn_current": 80,  # These two were written on Python 3.13, and all the others on 3.11.
     "2/masked_dict_current": 2.9,
 }
+WORLD_MODELS = "2/dreamer", "2/planet"
+LEANING = np.float32([[0, 0, 0.1, 1], [0, 0, -0.1, -1]])  # A pole that falls right, and one left.
 
 
 def opened(name, tmp_path, more_steps=200):
@@ -55,7 +57,16 @@ def assert_acts_as_the_export(trainer, folder):
         now, state = environment.step(action.numpy()), after
 
 
-@pytest.mark.parametrize("name", [*LEARNED, "1/vector_rewards"])
+@pytest.mark.parametrize("name", WORLD_MODELS)
+def test_a_stored_world_model_plays(name, tmp_path):
+    folder, _, trainer = opened(name, tmp_path)
+    trainer.restore()
+    assert_acts_as_the_export(trainer, folder / "policy")
+
+
+@pytest.mark.parametrize(
+    "name", [slow(x) if x in WORLD_MODELS else x for x in (*LEARNED, "1/vector_rewards")]
+)
 def test_a_stored_run_plays_and_goes_on(name, tmp_path, caplog):
     folder, result, trainer = opened(name, tmp_path)
     rows = logged_rows(folder)
@@ -90,17 +101,22 @@ def test_dreamers_values_are_the_discounted_reward_for_recalling():
         seen = task.step(action[0])[0]
 
 
-def test_a_run_from_logs_opens_without_them_and_goes_on_with_them(tmp_path, monkeypatch):
+def test_a_run_from_logs_opens_without_them(tmp_path, monkeypatch):
     folder = shutil.copytree(STORED / "2/iql_from_logs", tmp_path / "run")
     monkeypatch.chdir(tmp_path)
-    run, leaning = load_run(folder), np.float32([[0, 0, 0.1, 1], [0, 0, -0.1, -1]])
-    served = tf.saved_model.load(str(folder / "policy"))
-    assert run.act(observation=leaning).tolist() == [1, 0] == list(served.act(observation=leaning))
+    run, served = load_run(folder), tf.saved_model.load(str(folder / "policy"))
+    assert run.act(observation=LEANING).tolist() == [1, 0] == list(served.act(observation=LEANING))
 
+
+@pytest.mark.slow
+def test_a_run_from_logs_goes_on_with_them(tmp_path, monkeypatch):
+    folder = shutil.copytree(STORED / "2/iql_from_logs", tmp_path / "run")
+    monkeypatch.chdir(tmp_path)
     shutil.copy(STORED / "2/iql_logs.npz", tmp_path)
-    Config([str(folder / "config.gin")], [f"STEPS = {run.result['updates'] + 50}"]).apply()
-    assert Trainer(folder, progress=False).run()["updates"] == run.result["updates"] + 50
-    assert load_run(folder).act(observation=leaning).tolist() == [1, 0]
+    updates = load_run(folder).result["updates"] + 50
+    Config([str(folder / "config.gin")], [f"STEPS = {updates}"]).apply()
+    assert Trainer(folder, progress=False).run()["updates"] == updates
+    assert load_run(folder).act(observation=LEANING).tolist() == [1, 0]
 
 
 def test_a_stored_export_plays_with_gymnasium_alone():

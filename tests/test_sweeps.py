@@ -67,6 +67,7 @@ def test_a_sweep_prunes_survives_a_kill_and_gives_a_config_that_solves_the_task(
     assert "differs in" in run(*command, "--gin_param=ppo.epochs=3", succeeds=False)[1]
 
 
+@pytest.mark.slow
 def test_crashed_trials_are_recorded_in_a_shared_storage(tmp_path):
     (tmp_path / "crashes.py").write_text(CRASHES)
     storage = f"sqlite:///{tmp_path}/shared.db"

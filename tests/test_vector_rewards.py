@@ -117,6 +117,7 @@ class Choose(Toy):
         }, self.age
 
 
+@pytest.mark.slow
 def test_preferences_masks_and_recurrence_learn_together_and_reach_the_export(tmp_path):
     networks = {"network": Trunk((16,), cell="gru", cell_size=8), "baseline": Trunk((16,))}
     result = Trainer(

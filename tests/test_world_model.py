@@ -203,6 +203,7 @@ def taught():
     return agent, window, [train(window).extra.figures for _ in range(250)]
 
 
+@pytest.mark.slow
 def test_it_learns_each_reward_the_masks_and_which_ends_are_true(taught):
     agent, window, _ = taught
     model, start = agent.networks["policy"], outputs_on(agent, window).extra("latent")[:2, 0]
@@ -214,6 +215,7 @@ def test_it_learns_each_reward_the_masks_and_which_ends_are_true(taught):
     assert_array_equal(np.argmax(model.decoder.means(last.latent)[0], 1), [2, 3])
 
 
+@pytest.mark.slow
 def test_its_errors_are_logged_and_drawn_within_episodes(taught):
     agent, window, figures = taught
     for name in ("observation", "reward"):

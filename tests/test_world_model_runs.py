@@ -74,12 +74,13 @@ def keras_parts():
     return dict(zip(("model", "network", "critic"), dense))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "task", "own"),
     [
-        slow(presets.dreamer, Mixed, None),
+        (presets.dreamer, Mixed, None),
         (presets.planet, Mixed, None),
-        slow(presets.dreamer, "CartPole-v1", keras_parts),
+        (presets.dreamer, "CartPole-v1", keras_parts),
     ],
 )
 def test_they_take_what_users_bring(preset, task, own, tmp_path):
@@ -101,7 +102,8 @@ class TwoPrizes(toys.Toy):
         return np.eye(2)[action], self.age == 2
 
 
-@pytest.mark.parametrize("preset", [presets.dreamer, slow(presets.planet)])
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", [presets.dreamer, presets.planet])
 def test_the_scalarizer_applies_to_imagined_rewards(preset, tmp_path):
     def own():
         rate = "model_learning_rate" if preset is presets.dreamer else "learning_rate"
