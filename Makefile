@@ -23,6 +23,10 @@ demo: $(VENV)/installed
 	@$(BIN)/tfa-ext train --gin_file ppo_cartpole.gin --root_dir runs/demo \
 	  --gin_bindings 'Trainer.target_return = 500'
 
+# The tests import a small share of what is installed, so Python compiles that share as they go.
+$(VENV)/installed-dev: INSTALL += --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+
 # Most of these tests compile for longer than they run, so LLVM leaves XLA's code unpolished.
 test: $(VENV)/installed-dev
 	XLA_FLAGS=--xla_backend_optimization_level=0 $(BIN)/pytest -n $(JOBS) --dist worksteal
