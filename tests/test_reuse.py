@@ -45,7 +45,9 @@ def built(folder, file, task, steps, *more, **options):
 @pytest.fixture(scope="module")
 def cartpole(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cartpole")
-    assert built(folder, "ppo.gin", "CartPole-v1", 50_000).run()["eval_return_mean"] > 450
+    # PPO that trains on after it has solved CartPole sometimes drifts off again.
+    made = built(folder, "ppo.gin", "CartPole-v1", 50_000, eval_interval=5000, target_return=500)
+    assert made.run()["eval_return_mean"] > 450
     return folder
 
 
