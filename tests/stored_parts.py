@@ -5,6 +5,9 @@ import gymnasium
 import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
+from tf_agents.environments import py_environment
+from tf_agents.specs import array_spec
+from tf_agents.trajectories import time_step
 
 from tests.toys import Toy
 
@@ -47,6 +50,42 @@ def frozen_encoder():
     model = tf.keras.Sequential([encoder, tf.keras.layers.Dense(8, "tanh")])
     encoder.trainable = False
     return model
+
+
+@gin.configurable
+class Gauges(py_environment.PyEnvironment):
+    """Pays 1 for saying whether the pressure is above 1,000, three times. Its state is pickled."""
+
+    def __init__(self, seed=0):
+        super().__init__(handle_auto_reset=True)
+        self.random = np.random.default_rng(seed)
+
+    def observation_spec(self):
+        return {name: array_spec.ArraySpec((1,), np.float32) for name in ("pressure", "tilt")}
+
+    def action_spec(self):
+        return array_spec.BoundedArraySpec((), np.int32, 0, 1)
+
+    def get_state(self):
+        return self.random, self.age, self.seen
+
+    def set_state(self, state):
+        self.random, self.age, self.seen = state
+
+    def see(self):
+        pressure, tilt = np.float32(self.random.normal([1000, 0], [50, 0.01]))[:, None]
+        self.seen = {"pressure": pressure, "tilt": tilt}
+        return self.seen
+
+    def _reset(self):
+        self.age = 0
+        return time_step.restart(self.see())
+
+    def _step(self, action):
+        reward, self.age = float(action == (self.seen["pressure"][0] > 1000)), self.age + 1
+        return (time_step.termination if self.age == 3 else time_step.transition)(
+            self.see(), reward
+        )
 
 
 gymnasium.register("Doors-v0", Doors)
