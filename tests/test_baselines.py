@@ -3,9 +3,21 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from tf_agents.trajectories import time_step as ts
 
-from tests.helpers import column, experience, floats, linear, make_agent, predict, set_weights, sgd
-from tfa_ext import InputError
+from tests.helpers import (
+    SCALAR,
+    choices,
+    column,
+    experience,
+    floats,
+    linear,
+    make_agent,
+    predict,
+    set_weights,
+    sgd,
+)
+from tfa_ext import InputError, presets
 from tfa_ext.agents import Stage
 from tfa_ext.estimators import Estimator, ValueBootstrap
 from tfa_ext.networks import ActionValueNetwork, QTableNetwork, StateValueNetwork, Trunk
@@ -21,7 +33,7 @@ from tfa_ext.optimizers import MultiStep, NaturalGradient, Synchronization
 TEN = experience([10], ends={0: 0})
 
 
-def arranged(row, objective, rate=0.1, own_rate=0.1, trunk=linear):
+def arranged(row, objective, rate=0.1, own_rate=0.1, trunk=linear, **options):
     has_baseline, is_own, has_objective = row > 4, (row - 1) & 2, not row % 2
     return make_agent(
         network=trunk(),
@@ -31,6 +43,7 @@ def arranged(row, objective, rate=0.1, own_rate=0.1, trunk=linear):
         baseline=StateValueNetwork(trunk()) if has_baseline else None,
         baseline_objective=StateValue() if has_objective else None,
         baseline_optimizer=sgd(own_rate) if is_own else None,
+        **options,
     )
 
 
@@ -78,10 +91,17 @@ def test_the_baseline_learns_the_return_with_advantages_on(row):
     assert_allclose(value, 10, 1e-3)
 
 
-def test_advantages_come_from_the_updated_baseline():
-    agent = arranged(8, PolicyGradient(), own_rate=0.25)
+@pytest.mark.parametrize(("options", "advantage"), [({}, 10), ({"baseline_first": True}, 5)])
+def test_advantages_come_from_a_baseline_that_has_not_seen_the_batch(options, advantage):
+    agent = arranged(8, PolicyGradient(), own_rate=0.25, **options)
     set_weights(agent.networks["baseline"], 0.0)
-    assert_allclose(agent.train(TEN).extra.figures["policy/advantage"], 5)
+    assert_allclose(agent.train(TEN).extra.figures["policy/advantage"], advantage)
+
+
+@pytest.mark.parametrize("preset", [presets.trpo, presets.vpg])
+def test_presets_move_the_policy_before_its_baseline(preset):
+    agent = preset(ts.time_step_spec(SCALAR), choices(1))
+    assert [stage.label for stage in agent.update.stages] == ["policy", "baseline"]
 
 
 def test_joint_l2_counts_each_weight_once():

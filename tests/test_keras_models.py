@@ -126,6 +126,62 @@ def test_twins_and_targets_get_the_frozen_parts_and_only_a_critics_stage_moves_i
     assert_allclose(statistics.moving_mean, 0.5 * expected[0], 1e-4)
 
 
+class SubclassedCritic(K.Model):
+    def __init__(self):
+        super().__init__()
+        self.table = L.Dense(3, kernel_initializer="identity")
+        self.hidden, self.last = L.Dense(8, "tanh"), L.Dense(1)
+        self.mixing = self.add_weight("mixing", [8, 8])
+
+    def call(self, inputs):
+        seen, action = inputs
+        return self.last(self.hidden(tf.concat([self.table(seen), action], 1)) @ self.mixing)
+
+
+def seeded_critic():
+    seen, action = K.Input([3]), K.Input([1])
+    last = L.Dense(1, kernel_initializer=K.initializers.GlorotUniform(seed=1))
+    return K.Model([seen, action], last(L.Concatenate()([seen, action])))
+
+
+@pytest.mark.parametrize("make", [SubclassedCritic, seeded_critic])
+def test_twins_start_from_different_weights(make):
+    (critic := make())((SEEN, SEEN[:, :1]))
+    specs = ts.time_step_spec(VECTOR), floats()
+    agent = presets.sac(*specs, network=linear(), critic=critic, critic_count=3)
+    weights = [agent.networks[name].trunk.model.weights for name in ("q1", "q2", "q3", "q2_target")]
+    for first, second, third, target in zip(*weights):
+        assert_array_equal(second, target)
+        is_fixed = first.shape.rank == 1 or np.array_equal(first, np.eye(3))
+        assert len({x.numpy().tobytes() for x in (first, second, third)}) == (1 if is_fixed else 3)
+
+
+NOISES = {
+    "normal": lambda: [L.GaussianNoise(1.0), L.GaussianDropout(0.5), L.AlphaDropout(0.5)],
+    "channels": lambda: [L.Reshape([1, 3]), L.SpatialDropout1D(0.5)],
+    "recurrent": lambda: [L.Reshape([3, 1]), L.GRU(2, dropout=0.5, recurrent_dropout=0.5)],
+    "images": lambda: [L.Reshape([1, 3, 1]), L.RandomFlip(), L.RandomBrightness(1, (-9, 9))],
+}
+
+
+@pytest.mark.parametrize("kind", NOISES)
+def test_noise_layers_follow_the_checkpointed_state_alone(kind):
+    model = K.Sequential([K.Input([3]), *NOISES[kind](), L.Flatten()])
+    agent = make_agent(VECTOR, network=model, objective=Imitation(), optimizer=sgd(0.1))
+    saved = {name: x.numpy() for name, x in agent.named_variables().items()}
+
+    def after_an_update(updates_before):
+        for name, variable in agent.named_variables().items():
+            variable.assign(saved[name])
+        agent.counters.updates.assign(updates_before)
+        agent.train(experience(REWARDS, SEEN))
+        return agent.networks["policy"].weights[0].numpy()
+
+    first = after_an_update(0)
+    assert_array_equal(after_an_update(0), first)
+    assert (after_an_update(1) != first).any()
+
+
 def test_what_keras_would_do_and_we_cannot_is_refused():
     with pytest.raises(InputError, match="stateful"):
         make_agent(network=K.Sequential([L.LSTM(2, stateful=True)]), objective=Imitation())

@@ -167,6 +167,7 @@ def test_the_other_private_names_are_still_there():
         ]
         is layer
     )
+    assert "_random_generator" in vars(tf.keras.layers.GaussianNoise(1.0))
     schedule = tf.keras.optimizers.schedules.PolynomialDecay(1.0, 9)
     assert tf.keras.optimizers.SGD(schedule)._learning_rate is schedule
     assert tf.keras.optimizers.legacy.SGD(schedule)._hyper["learning_rate"] is schedule

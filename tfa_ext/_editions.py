@@ -2,13 +2,15 @@
 
 Edition 1 flattens stacked frames, puts a mask from `info` or `action_masks()` beside a Dict
 observation that has one already, and never batches a user's function of a single task.
+Up to edition 2, a baseline is fitted before the policy moves, and a player of an OpenSpiel game is
+not told its seat.
 """
 
 import contextlib
 import contextvars
 from collections.abc import Iterator
 
-NEWEST = 2
+NEWEST = 3
 _edition = contextvars.ContextVar("edition", default=NEWEST)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfa_ext import _editions
 from tfa_ext._errors import require
 from tfa_ext._tensors import Nest
 from tfa_ext.agents.stage import Stage
@@ -26,7 +27,7 @@ def usual_stages(
     has_baseline: bool,
     baseline_objective: Objective | None,
     baseline_optimizer: Any,
-    baseline_first: bool,
+    baseline_first: bool | None,
 ) -> list[Stage]:
     """The main stage, and the baseline's own if it has an optimizer."""
     if estimator is None:
@@ -36,8 +37,13 @@ def usual_stages(
     if baseline_optimizer is not None and not is_weight:
         own = _own_stage(objective, estimator, baseline_objective, baseline_optimizer)
         main = Stage(optimizer, objective, estimator, ["policy"], (), 1, None)
+        if baseline_first is None:
+            baseline_first = not own.terms or _editions.present() < 3
         return [own, main] if baseline_first else [main, own]
-    require(baseline_first, "baseline_first=False needs a baseline_optimizer with its own stage.")
+    require(
+        baseline_first is not False,
+        "baseline_first=False needs a baseline_optimizer with its own stage.",
+    )
     weight = 1.0 if baseline_optimizer is None else baseline_optimizer
     if baseline_objective is not None:
         require(
@@ -158,6 +164,7 @@ class _Retargeted(Objective):
         self.needs_sequences = inner.needs_sequences
         self.needs_final_observations = inner.needs_final_observations
         self.is_relative_to_collector = inner.is_relative_to_collector
+        self.keeps_to_logs = inner.keeps_to_logs
 
     @property
     def is_shipped(self) -> bool:

@@ -68,7 +68,8 @@ class ModularAgent(tf_agent.TFAgent):
         devices, or a model makes stateless draws, or XLA fails to compile them.
       summaries: the groups of figures to compute.
       baseline_first: whether the baseline's own stage runs before the policy's. Advantages then
-        come from a baseline that has fitted this very batch, which biases them.
+        come from a baseline that has fitted this very batch, which biases them. So by default only
+        a target network goes first.
       greedy: with False, `policy` samples, and so do evaluation and the export's `act`. That is for
         mixed strategies. `greedy_policy` never does.
       policy: like `collect_policy`, for `greedy_policy`. By default it is a `NetworkPolicy`.
@@ -96,7 +97,7 @@ class ModularAgent(tf_agent.TFAgent):
         summaries: Sequence[summary_groups.Group] = summary_groups.DEFAULT_GROUPS,
         seed: int | None = None,
         train_step_counter: Any = None,
-        baseline_first: bool = True,
+        baseline_first: bool | None = None,
         greedy: bool = True,
         policy: Callable[..., Any] | None = None,
     ) -> None:
@@ -105,6 +106,7 @@ class ModularAgent(tf_agent.TFAgent):
         self.reward_names = rewards.names_of(time_step_spec.reward)
         self.scalarizer = rewards.fitted(scalarizer, self.reward_names)
         usual = (objective, optimizer, estimator, baseline_objective, baseline_optimizer)
+        self.has_usual_stages = stages is None
         if stages is None:
             if objective is None:
                 raise InputError("ModularAgent needs an objective, or stages.")
@@ -113,7 +115,7 @@ class ModularAgent(tf_agent.TFAgent):
             )
         else:
             require(
-                stages and baseline_first and all(option is None for option in usual),
+                stages and baseline_first is not False and all(option is None for option in usual),
                 "Give stages, or objective, optimizer, estimator and baseline_* options: not both.",
             )
         seed, layout = _seeds.resolve(seed), ActionLayout(action_spec)

@@ -16,7 +16,7 @@ _SPATIAL = tuple(getattr(tf.keras.layers, f"SpatialDropout{n}D") for n in (1, 2,
 
 
 def find_layers(module: tf.Module) -> list[tf.keras.layers.Dropout]:
-    """The layers that drop single units. Any other noise is left to Keras' `training` flag."""
+    """The layers that drop single units. Other noise follows Keras' `training` flag."""
     return [
         layer
         for layer in module.submodules

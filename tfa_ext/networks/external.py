@@ -9,7 +9,7 @@ from tfa_ext import _stack
 from tfa_ext._errors import require
 from tfa_ext._tensors import Nest, dimensions, unwrapped
 from tfa_ext.distributions import ActionLayout, Packed
-from tfa_ext.networks import encoding, keras_models
+from tfa_ext.networks import encoding, keras_models, noise
 from tfa_ext.networks.steps import Mode, Steps, unroll
 from tfa_ext.networks.trunks import BaseTrunk, merge_outer
 
@@ -51,7 +51,7 @@ class ExternalTrunk(BaseTrunk):
         self.state_spec = model.state_spec if self._is_stock else ()
 
     def build(self, observation_spec: Nest, layout: ActionLayout, seed: int) -> None:
-        self._layout = layout
+        self._layout, self._seed = layout, seed
         if self._is_stock and not self.model.built and self.model.input_tensor_spec is not None:
             self.model.create_variables()  # As a stock agent that shares the model expects.
 
@@ -60,6 +60,7 @@ class ExternalTrunk(BaseTrunk):
         _stack.require_keras_2(*tf.train.TrackableView(self.model).descendants())
         if self._original() is not None:
             keras_models.take_frozen_parts(self.model, self._original())
+            keras_models.redraw_shared_values(self.model, self._original(), self._seed)
 
     def __call__(
         self, steps: Steps, state: Nest, mode: Mode, action: Packed | None = None
@@ -70,13 +71,14 @@ class ExternalTrunk(BaseTrunk):
 
         def step(inputs: Nest, state: Nest) -> tuple[Any, Nest]:
             size = dimensions(tf.nest.flatten(inputs)[0])[:1]
-            if self._is_stock:
-                # Resets are made outside, so the network is told that every step is a middle one.
-                options = {"step_type": tf.ones(size, tf.int32), "network_state": state}
-                output, after = self.model(inputs, training=mode.training, **options)
-                state = tf.nest.pack_sequence_as(state, tf.nest.flatten(after))
-            else:
-                output = keras_models.call(self.model, inputs, mode.training)
+            with noise.seeded(self.model, mode.noise_seed):
+                if self._is_stock:
+                    # Resets are made outside, so it is told that every step is a middle one.
+                    options = {"step_type": tf.ones(size, tf.int32), "network_state": state}
+                    output, after = self.model(inputs, training=mode.training, **options)
+                    state = tf.nest.pack_sequence_as(state, tf.nest.flatten(after))
+                else:
+                    output = keras_models.call(self.model, inputs, mode.training)
             losses = {} if mode.losses is None else keras_models.losses_by_layer(self.model)
             # They leave a recurrent loop as outputs do, with an entry for each row.
             return (_as_tensors(output), {k: tf.fill(size, x) for k, x in losses.items()}), state

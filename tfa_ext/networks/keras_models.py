@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tf_agents.networks import network
 
@@ -76,6 +77,29 @@ def take_frozen_parts(twin: tf.keras.layers.Layer, original: tf.keras.layers.Lay
         mine.assign(theirs)
     for mine, _ in pairs:
         mine.finalize_state()  # A `Normalization` layer reads its weights only now.
+
+
+def redraw_shared_values(
+    twin: tf.keras.layers.Layer, original: tf.keras.layers.Layer, seed: int
+) -> None:
+    """Draws anew each trainable weight in which a built copy equals its original.
+
+    That is so for a deep copy of a built model, and under an initializer that has its own seed.
+    An initializer that is not random keeps its value. Where none is known, a matrix is shuffled.
+    """
+    theirs = dict(zip(map(id, twin.weights), original.weights if original.built else ()))
+    owners = {id(x): layer for layer in layers_in(twin) for x in layer.weights}  # The innermost.
+    random = np.random.default_rng(seed)
+    for weight in twin.trainable_weights:
+        if id(weight) not in theirs or not np.array_equal(weight, theirs[id(weight)]):
+            continue
+        name = weight.name.rpartition("/")[2].partition(":")[0].replace("_kernel", "")
+        initializer: Any = getattr(owners[id(weight)], f"{name}_initializer", None)
+        if hasattr(initializer, "seed"):
+            config = {**initializer.get_config(), "seed": int(random.integers(2**31))}
+            weight.assign(type(initializer).from_config(config)(weight.shape, weight.dtype))
+        elif initializer is None and weight.shape.rank > 1:
+            weight.assign(random.permutation(np.ravel(weight)).reshape(weight.shape))
 
 
 def _fresh(entry: Any) -> Any:

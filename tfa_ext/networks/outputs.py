@@ -205,14 +205,15 @@ class Outputs:
         name, network = name or self.subject, self.network(name)
         if action is None and id(network) in self._predictions:
             return self._predictions[id(network)]
-        noise = None
+        noise, number = None, zlib.crc32(name.encode()) >> 2
         if self._mode.dropout and network.dropout_layers:
-            seed = _seeds.fold(self.seed, zlib.crc32(name.encode()) >> 2)
-            noise = network.dropout_noise(seed, self._mode.update_seed)
+            noise = network.dropout_noise(_seeds.fold(self.seed, number), self._mode.update_seed)
         state = tf.nest.map_structure(lambda x: x[:, 0], self.batch.state.get(name, ()))
         # Batch normalisation learns only in its own network's stage.
         is_trained = any(network is self._networks[other] for other in self.trained)
         mode = self._mode._replace(training=self._mode.training and is_trained, losses={})
+        if mode.training:
+            mode = mode._replace(noise_seed=_seeds.fold(self.seed, -number))
         prediction, _ = network(self.batch.steps, state, mode, action, noise)
         if action is None:
             self._predictions[id(network)], self._model_losses[id(network)] = (

@@ -28,6 +28,7 @@ class Mode(NamedTuple):
     burn_in: int = 0  # No gradient reaches this many leading steps.
     update_seed: Any = None  # For draws that must be the same throughout an update.
     losses: Any = None  # If it is a dict, a Keras model puts its own losses there, by layer.
+    noise_seed: Any = None  # For Keras' noise layers, which draw only in training.
 
 
 def unroll(

@@ -40,6 +40,8 @@ class Objective(tf.Module):
       needs_final_observations: whether it reads the row after an episode's last step.
       is_regularizer: a term that cannot teach a network anything by itself.
       is_relative_to_collector: whether it reads the log-probability that the collect policy gave.
+      keeps_to_logs: whether it holds the agent near the logged actions. A run from logs needs one.
+      only_imitates: whether it ignores rewards, so that the agent's own play teaches it nothing.
     """
 
     needs: str | None = None
@@ -48,6 +50,8 @@ class Objective(tf.Module):
     needs_final_observations = False
     is_regularizer = False
     is_relative_to_collector = False
+    keeps_to_logs = False
+    only_imitates = False
 
     def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
         """The loss of each step, [B, T]. The agent weights and averages it."""

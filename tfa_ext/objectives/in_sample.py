@@ -21,6 +21,7 @@ class _OnLoggedQ(Objective):
     """Reads the lowest Q(s, a) of `critics` for the recorded action, as the update began."""
 
     needs_returns = False
+    keeps_to_logs = True
 
     def __init__(self, critics: Sequence[str]) -> None:
         super().__init__()
@@ -110,6 +111,7 @@ class ConservativePenalty(Objective):
 
     needs = "table"
     needs_returns = False
+    keeps_to_logs = True
     is_regularizer = True
 
     def __init__(self, temperature: float = 1.0) -> None:

@@ -115,6 +115,7 @@ class Imitation(Objective):
 
     needs = "distribution"
     needs_returns = False
+    keeps_to_logs = only_imitates = True
 
     def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
         return -outputs.log_prob()

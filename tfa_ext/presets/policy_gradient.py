@@ -93,7 +93,7 @@ def trpo(
     scale_rewards: bool | Sequence[bool] = True,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
-    baseline_first: bool = True,
+    baseline_first: bool | None = None,
 ) -> ModularAgent:
     """Trust region policy optimization: a line search, within a KL limit, on a natural gradient.
 
@@ -241,7 +241,7 @@ def vpg(
     entropy_weight: Parameter = 0.0,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
-    baseline_first: bool = True,
+    baseline_first: bool | None = None,
 ) -> ModularAgent:
     """Vanilla policy gradient: one step on Monte Carlo returns less a learned baseline.
 

@@ -85,12 +85,20 @@ def _positions(agent: ModularAgent) -> dict[str, tf.Variable]:
     for name, network in agent.networks.items():
         clocks = {id(part.counter) for part in network.submodules if isinstance(part, Schedule)}
         groups[f"networks/{name}"] = [x for x in _in_old_order(network) if id(x) not in clocks]
-    groups |= {f"stages/{i}": _in_old_order(stage) for i, stage in enumerate(agent.update.stages)}
+    groups |= {f"stages/{i}": _in_old_order(stage) for i, stage in enumerate(_old_stages(agent))}
     found: dict[int, tuple[str, tf.Variable]] = {}
     for group, variables in groups.items():
         fresh = [variable for variable in unique(variables) if id(variable) not in found]
         found |= {id(variable): (f"{group}/{i}", variable) for i, variable in enumerate(fresh)}
     return dict(found.values())
+
+
+def _old_stages(agent: ModularAgent) -> list[Any]:
+    """A baseline's own stage always came first."""
+    stages = list(agent.update.stages)
+    if agent.has_usual_stages:
+        stages.sort(key=lambda stage: list(stage.moved) != ["baseline"])
+    return stages
 
 
 def _in_old_order(module: tf.Module) -> list[tf.Variable]:
@@ -123,7 +131,7 @@ def _with_log_probability(raw: np.ndarray, row_format: RowFormat) -> np.ndarray:
 def _without_frozen_slots(values: dict[str, np.ndarray], agent: ModularAgent) -> dict[str, Any]:
     """Format 1 has optimizer state for the weights of frozen Keras layers too."""
     values = dict(values)
-    for i, stage in enumerate(agent.update.stages):
+    for i, stage in enumerate(_old_stages(agent)):
         weights = unique([w for name in stage.moved for w in agent.networks[name].weights])
         moving = {id(weight) for weight in stage.variables_of(agent.networks)}
         then = [(tuple(w.shape), id(w) in moving) for w in weights if w.trainable]
