@@ -37,6 +37,7 @@ class ExternalTrunk(BaseTrunk):
             isinstance(model, tf.keras.layers.Layer),
             f"A trunk must be a Trunk, a TF-Agents network or a Keras model, not {model!r}.",
         )
+        noise.forget_masks(model)
         require(
             not any(
                 isinstance(layer, tf.keras.layers.RNN) and layer.stateful

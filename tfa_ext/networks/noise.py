@@ -15,7 +15,7 @@ _GENERATOR = "_random_generator"
 
 @contextlib.contextmanager
 def seeded(model: tf.keras.layers.Layer, seed: tf.Tensor | None) -> Iterator[None]:
-    """Within the block, the model's draws follow from `seed`. With None, nothing changes."""
+    """Within the block, the model's draws follow from `seed`. With None, Keras makes them."""
     layers = [] if seed is None else [x for x in layers_in(model) if _GENERATOR in vars(x)]
     usual, stateless = [vars(layer)[_GENERATOR] for layer in layers], _Generator(seed)
     for layer in layers:
@@ -25,6 +25,14 @@ def seeded(model: tf.keras.layers.Layer, seed: tf.Tensor | None) -> Iterator[Non
     finally:
         for layer, generator in zip(layers, usual):
             vars(layer)[_GENERATOR] = generator
+        forget_masks(model)
+
+
+def forget_masks(model: tf.keras.layers.Layer) -> None:
+    """Recurrent layers cache dropout masks by graph, where `tf.Module` cannot walk them."""
+    for layer in model._flatten_layers():
+        for name in ("_dropout_mask_cache", "_recurrent_dropout_mask_cache"):
+            vars(layer).get(name, {}).clear()
 
 
 class _Generator:
