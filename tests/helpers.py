@@ -1,12 +1,16 @@
 """Builders for specs, experience and agents with hand-set weights."""
 
+import contextlib
 import csv
+import io
 import os
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import gin
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -14,10 +18,12 @@ from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import time_step as ts
 from tf_agents.trajectories.trajectory import Trajectory
 
+from tfa_ext import InputError, cli
 from tfa_ext.agents import ModularAgent
 from tfa_ext.networks import Trunk
 
 ROOT = Path(__file__).parents[1]
+STORED = ROOT / "tests/data/runs"
 FIRST, MID, LAST = range(3)
 SCALAR = tf.TensorSpec([1])
 
@@ -134,3 +140,29 @@ def wait_for_rows(process, folder, count):
     while len(logged_rows(folder)) < count:
         assert process.poll() is None, process.communicate()[1]
         time.sleep(0.02)
+
+
+def command(*words):
+    """What `tfa-ext` prints for these words. It runs in this process, which saves its start-up."""
+    gin.clear_config()
+    flags = cli._parser().parse_args(list(map(str, words)))
+    with contextlib.redirect_stdout(io.StringIO()) as out:
+        flags.command(flags)
+    return out.getvalue()
+
+
+def stored_run(name, folder):
+    return shutil.copytree(STORED / name, folder / "run")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@contextlib.contextmanager
+def refused(message, folder):
+    """Expects that error, and that no file in the folder changes."""
+    before = contents(folder)
+    with pytest.raises(InputError, match=message):
+        yield
+    assert contents(folder) == before

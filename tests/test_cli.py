@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from tests.helpers import run, start
+from tfa_ext import cli
 
 TRAIN = ("-m", "tfa_ext", "train", "--gin_file")
 OWN_TASK = """
@@ -23,7 +24,7 @@ def test_help_loads_no_tensorflow():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["pop.gin"], "Did you mean 'ppo.gin'?"),
+        (["PPO.gin"], "Did you mean 'ppo.gin'?"),
         (["ppo.gin", "--env", "CartPol-v1"], "Did you mean 'CartPole-v1'?"),
         (
             ["ppo_taxi", "--gin_param", "ppo.epochs='4'"],
@@ -76,3 +77,9 @@ def test_evaluate_records_an_episode(tmp_path):
 def test_configs_lists_files_and_defaults():
     assert "ppo_taxi.gin" in run("-m", "tfa_ext", "configs")[0]
     assert "ppo.epochs = 10" in run("-m", "tfa_ext", "configs", "ppo")[0]
+
+
+@pytest.mark.parametrize(("text", "count"), [("100k", 10**5), ("10,000", 10**4), ("1.5M", 1.5e6)])
+def test_counts_are_read_as_people_write_them(text, count):
+    flags = ["train", "--gin_file=ppo", "--root_dir=run", "--steps", text]
+    assert cli._parser().parse_args(flags).steps == count

@@ -6,7 +6,6 @@ import shutil
 import zipfile
 
 import numpy as np
-import pytest
 import tensorflow as tf
 from numpy.testing import assert_array_equal
 from tf_agents.agents import TFAgent
@@ -66,15 +65,16 @@ def test_renaming_private_attributes_changes_no_checkpoint(tmp_path):
             assert_array_equal(usual[name], renamed[name], name)
 
 
-@pytest.mark.parametrize("folder", RUNS, ids=lambda x: x.name)
-def test_nothing_is_pickled_and_weights_load_alone(folder):
-    for path in (folder / "checkpoints").iterdir():
+def test_nothing_is_pickled_and_weights_load_alone(tmp_path):
+    trainer(tmp_path, eval_interval=0).run()
+    names = set()
+    for path in (tmp_path / "checkpoints").iterdir():
         with zipfile.ZipFile(path) as archive:
-            for name in archive.namelist():
-                assert name.endswith((".json", ".npy"))
-                if name.endswith(".npy"):
-                    np.load(archive.open(name), allow_pickle=False)
-    for path in (folder / "weights").iterdir():
+            names |= {name.rpartition(".")[2] for name in archive.namelist()}
+            for name in (name for name in archive.namelist() if name.endswith(".npy")):
+                np.load(archive.open(name), allow_pickle=False)
+    assert names == {"json", "npy"}
+    for path in (tmp_path / "weights").iterdir():
         assert any(re.fullmatch(r"networks/policy/.+/kernel", x) for x in np.load(path))
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import signal
 import time
 
@@ -11,7 +12,7 @@ import pytest
 import scipy.stats
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from tests.helpers import run, start
+from tests.helpers import STORED, logged_rows, run, start, wait_for_rows
 from tfa_ext import InputError
 from tfa_ext.cli import comparison
 from tfa_ext.tuning.space import Dimension
@@ -143,3 +144,37 @@ def test_names_and_settings_stay_text_in_a_spreadsheet(tmp_path, monkeypatch):
     _, first, second = csv.reader((tmp_path / "table.csv").read_text("utf-8-sig").splitlines())
     assert first[:3] == ["'=1+1", "-1", "'@UpdateSchedule"]
     assert second[:2] == ["'-3", "'x,\"y'"] and "-1.0" in second
+
+
+def test_a_copy_of_a_run_is_one_seed(tmp_path):
+    for name in "ab":
+        shutil.copytree(STORED / "2/ppo_lstm", tmp_path / name)
+    (row,) = comparison.table([tmp_path])
+    assert (row["seeds"], row["interval"]) == (1, "")
+
+
+def test_a_sweeps_winner_and_pruned_trials_stand_apart(tmp_path):
+    for name, score, epochs in (("trial_000", 3.0, 1), ("winner_0", 2.0, 1), ("trial_001", 9.0, 2)):
+        seed = 1000 * ("winner" in name)
+        settings = f"ppo.epochs = {epochs}", f"Trainer.seed = {seed}"
+        write_run(tmp_path / f"{name}/seed_{seed}", score, *settings)
+    result = {"eval_return_mean": 9.0, "env_steps": 9, "stop_reason": "pruned"}
+    (tmp_path / "trial_001/seed_0/result.json").write_text(json.dumps(result))
+    rows = [(row["sweep"], row["return"]) for row in comparison.table([tmp_path])]
+    assert rows == [("trial", 3), ("winner, on fresh seeds", 2), ("pruned", 9)]
+
+
+@pytest.mark.slow
+def test_a_sweep_keeps_its_files_as_they_were_and_saves_on_sigterm(tmp_path):
+    (own := tmp_path / "own.gin").write_text("ppo.epochs = 3")
+    flags = ("--gin_file", own, "--env=CartPole-v1", "--steps=30000", "--seeds=2", "--jobs=1")
+    flags += ("--gin_param=Trainer.checkpoint_seconds=9999", "--root_dir", tmp_path / "sweep")
+    process, second = start(*SWEEP, *flags), tmp_path / "sweep/seed_1"
+    wait_for_rows(process, tmp_path / "sweep/seed_0", 1)
+    own.write_text("ppo.epochs = 4")
+    wait_for_rows(process, second, 5)
+    process.terminate()
+    process.communicate()
+    assert "ppo.epochs = 3" in (second / "config.gin").read_text()
+    saved = max(int(path.stem) for path in (second / "checkpoints").glob("*.ckpt"))
+    assert saved >= int(logged_rows(second)[-1]["env_steps"]) > 4000

@@ -14,7 +14,7 @@ from tf_agents.metrics import py_metrics, tf_metrics
 from tf_agents.policies.py_tf_eager_policy import PyTFEagerPolicy
 
 from tests import toys
-from tests.helpers import linear, logged_rows, set_weights, sgd
+from tests.helpers import contents, linear, logged_rows, set_weights, sgd
 from tfa_ext import InputError
 from tfa_ext.agents import ModularAgent
 from tfa_ext.config.results import half_interval
@@ -34,10 +34,6 @@ def trainer(folder, environment="CartPole-v1", agent=small_agent, **options):
     schedule = functools.partial(UpdateSchedule, batch_size=20)
     options = {"steps": 400, "progress": False, "eval_episodes": 2, **options}
     return Trainer(folder, environment, agent, schedule, **options)
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_the_run_folder_agrees_with_stock_metrics_and_a_second_run_changes_nothing(tmp_path):

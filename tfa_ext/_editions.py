@@ -2,8 +2,8 @@
 
 Edition 1 flattens stacked frames, puts a mask from `info` or `action_masks()` beside a Dict
 observation that has one already, and never batches a user's function of a single task.
-Up to edition 2, a baseline is fitted before the policy moves, and a player of an OpenSpiel game is
-not told its seat.
+Up to edition 2, a baseline is fitted before the policy moves, a player of an OpenSpiel game is
+not told its seat, players with a common reward are rivals, and a run's fitted Q is discounted.
 """
 
 import contextlib

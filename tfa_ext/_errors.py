@@ -16,8 +16,9 @@ def require(condition: object, message: str) -> None:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """Returns " Did you mean 'x'?" for the nearest known name, or "" if none is near."""
-    near = difflib.get_close_matches(name, list(known), n=1)
-    return f" Did you mean '{near[0]}'?" if near else ""
+    folded = {each.casefold(): each for each in known}
+    near = difflib.get_close_matches(name.casefold(), list(folded), n=1)
+    return f" Did you mean '{folded[near[0]]}'?" if near else ""
 
 
 def ambiguity_of(count: str) -> str | None:

@@ -1,6 +1,7 @@
 """Paths that libraries cannot take for patterns, and writes whose errors name their file."""
 
 import contextlib
+import io
 import os
 import re
 import tempfile
@@ -10,12 +11,23 @@ from typing import IO, Any
 
 from tfa_ext._errors import require
 
+_NOT_UTF_8 = "\udc80-\udcff"  # How Python holds such bytes of a name.
+
 
 def matches_itself(path: str | os.PathLike) -> bool:
-    return not re.search(r"\[[^/]+\]|\\", os.fspath(path))
+    return not re.search(rf"\[[^/]+\]|[\\{_NOT_UTF_8}]", os.fspath(path))
+
+
+def printable(path: str | os.PathLike) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def require_loadable(path: str | os.PathLike) -> None:
+    require(
+        printable(path) == os.fspath(path),
+        f"TensorFlow could not load a policy from '{printable(path)}', whose name is not UTF-8: "
+        "choose another folder.",
+    )
     require(
         matches_itself(path),
         f"TensorFlow takes [...] and \\ for a pattern, so it could not load a policy from "
@@ -26,7 +38,7 @@ def require_loadable(path: str | os.PathLike) -> None:
 @contextlib.contextmanager
 def literal(folder: Path) -> Iterator[Path]:
     """Gives the folder under a name that no library can take for a pattern."""
-    if not re.search(r"[*?[\\]", str(folder.absolute())):
+    if not re.search(rf"[*?[\\{_NOT_UTF_8}]", str(folder.absolute())):
         yield folder
         return
     with tempfile.TemporaryDirectory() as holder:
@@ -52,10 +64,27 @@ def write_atomically(path: Path, write: Callable[[IO[bytes]], Any]) -> None:
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         try:
-            with partial.open("wb") as file:
+            with io.BufferedWriter(raw := _LateFailing(partial, "w")) as file:
                 write(file)
                 file.flush()
+                if raw.error:
+                    raise raw.error
                 os.fsync(file.fileno())
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+class _LateFailing(io.FileIO):
+    """Keeps a write's error for its owner. A `ZipFile` that saw it would fail again when freed."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        try:
+            if self.error is None:
+                return super().write(data)
+        except OSError as error:
+            self.error = error
+        self.seek(size := memoryview(data).nbytes, os.SEEK_CUR)
+        return size

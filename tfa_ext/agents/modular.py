@@ -75,6 +75,8 @@ class ModularAgent(tf_agent.TFAgent):
       policy: like `collect_policy`, for `greedy_policy`. By default it is a `NetworkPolicy`.
     """
 
+    action_repeat = 1  # For exports. A run sets it from its environment.
+
     def __init__(
         self,
         time_step_spec: TimeStep,

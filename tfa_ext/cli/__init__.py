@@ -1,8 +1,11 @@
 """The `tfa-ext` command: flags and messages. TensorFlow loads only once a command needs it."""
 
 import argparse
+import decimal
+import io
 import logging
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +13,7 @@ from tfa_ext._errors import InputError, ambiguity_of
 from tfa_ext.cli import commands, roles, sweeps
 
 _CHECKPOINTS = ("last", "best")
+_COUNT = re.compile(r"\+?(\d{1,3}(?:[,_ ]\d{3})+|\d+(?:\.\d*)?(?:e\+?\d\d?)?) ?([km]?)")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -18,6 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
     logging.getLogger("tfa_ext").addHandler(handler)
     logging.getLogger("tfa_ext").propagate = False
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A folder's name may be in any encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.path.insert(0, os.getcwd())  # For the user's own modules.
     try:
         flags.command(flags)
@@ -50,16 +56,12 @@ def _parser() -> argparse.ArgumentParser:
     train = command(commands.train)
     _add_run_flags(train)
     train.add_argument("--actors", type=_count, metavar="N", help="collect in N more processes")
-    train.add_argument(
-        "--allow_network",
-        action="store_true",
-        help="keep the network, which a run that starts a Reverb server otherwise leaves",
-    )
+    _add_network_flag(train)
     evaluate, export = command(commands.evaluate), command(commands.export)
     for each in (evaluate, export):
         each.add_argument("--root_dir", required=True, metavar="DIR", help="the run folder")
         each.add_argument(
-            "--checkpoint", choices=_CHECKPOINTS, default="last", help="default: last"
+            "--checkpoint", choices=_CHECKPOINTS, help="default: the better on fresh episodes"
         )
     evaluate.add_argument("--episodes", type=_count, default=50, metavar="N", help="default: 50")
     evaluate.add_argument("--env", metavar="ID", help="another task with the same spaces")
@@ -68,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
         "--opponent", metavar="WHO", help="in a game: random, mcts, mcts:N, a run or an export"
     )
     evaluate.add_argument("--data", metavar="FILE", help="estimate the return from these logs")
-    evaluate.add_argument("--discount", type=float, help="for that estimate; default: 0.99")
+    evaluate.add_argument("--discount", type=float, help="for that estimate; default: 1")
     _add_bindings_flag(evaluate)
     evaluate.add_argument("--gif", metavar="FILE", help="also record an episode")
     evaluate.add_argument(
@@ -130,6 +132,7 @@ def _add_role_flags(*parsers: argparse.ArgumentParser) -> None:
     for parser in parsers:
         _add_run_flags(parser)
     server.add_argument("--port", type=int, required=True)
+    _add_network_flag(server)
     server.add_argument("--stay", action="store_true", help="keep serving after the run is over")
     for client in (learner, actor):
         client.add_argument("--replay_buffer_server_address", required=True, metavar="HOST:PORT")
@@ -174,6 +177,15 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     _add_bindings_flag(parser)
 
 
+def _add_network_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow_network",
+        action="store_true",
+        default=None,
+        help="let other machines reach the Reverb server, which has no authentication",
+    )
+
+
 def _add_bindings_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--gin_bindings",
@@ -188,10 +200,12 @@ def _add_bindings_flag(parser: argparse.ArgumentParser) -> None:
 def _count(text: str) -> int:
     if problem := ambiguity_of(text):
         raise argparse.ArgumentTypeError(problem)
-    try:
-        number = float(text)
-    except ValueError:
-        number = 0.0
-    if not (number >= 1 and number.is_integer()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    number = decimal.Decimal(0)
+    if found := _COUNT.fullmatch(text.strip().lower()):
+        factor = {"": 1, "k": 10**3, "m": 10**6}[found[2]]
+        number = decimal.Decimal(re.sub("[,_ ]", "", found[1])) * factor
+    if number < 1 or number != int(number):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a whole number above 0: write one as 20000, 2e4, 20k or 1.5M"
+        )
     return int(number)

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfa_ext import _limits, _paths, _stack
+from tfa_ext import _editions, _limits, _outputs, _paths, _stack
 from tfa_ext._errors import InputError, require
 from tfa_ext._stderr import muted
 from tfa_ext.cli import startup
 from tfa_ext.config import shipped
-from tfa_ext.distributed import isolation, supervisor
+from tfa_ext.distributed import supervisor
 
 _INIT_FLAGS = ("init_from", "init_checkpoint", "init_what_fits")
 Command = Callable[[argparse.Namespace], None]
@@ -21,7 +21,7 @@ Command = Callable[[argparse.Namespace], None]
 
 def train(flags: argparse.Namespace) -> None:
     """Train an agent, or go on with the run that the folder holds."""
-    config = read_config(flags)
+    config = read_config(flags, {"ReverbStore.allow_network": flags.allow_network})
     _limits.require_within("--actors", flags.actors or 1, 1, _limits.MOST_PROCESSES)
     address, port = (config.value_of(f"ReverbStore.{name}") for name in ("address", "port"))
     require(not (flags.actors and address), "--actors starts its own server: drop the address.")
@@ -29,24 +29,26 @@ def train(flags: argparse.Namespace) -> None:
         not (flags.actors and (flags.data or flags.replay_from)),
         "Logs are read by a run in one process: drop --actors.",
     )
-    starts_server = flags.actors or (config.value_of("UpdateSchedule.store") and not address)
     if flags.actors or config.value_of("UpdateSchedule.store"):
         _stack.require_reverb()
-    if starts_server and not flags.allow_network:
-        isolation.leave_the_network()
     if flags.actors:
-        sys.exit(supervisor.supervise(_passed_to_roles(flags), flags.actors, int(port or 0)))
+        shared, own = _passed_to_roles(flags), ["--allow_network"] * bool(flags.allow_network)
+        sys.exit(supervisor.supervise(shared, own, flags.actors, int(port or 0)))
     report(build_trainer(config, flags.root_dir).run(), flags.root_dir)
 
 
 def evaluate(flags: argparse.Namespace) -> None:
-    """Play the policy of a run's newest or best checkpoint, or judge it by logs."""
+    """Play a run's policy, or judge it by logs."""
     require(
         not (flags.data and (flags.env or flags.opponent or flags.gif or flags.imagined)),
         "With --data nothing is played: drop --env, --opponent, --gif and --imagined.",
     )
     opponents = flags.opponent and [flags.opponent]
     changes = {"load_environment.name": flags.env, "Strength.opponents": opponents}
+    imagined = flags.imagined and _outputs.picture_path(flags.imagined)
+    for path, kind in ((flags.gif, _outputs.EPISODE), (imagined, _outputs.IMAGINED)):
+        if path:
+            _outputs.require_writable(Path(path), kind)
     trainer = _restored(flags, changes)
     from tfa_ext.config.results import half_interval
     from tfa_ext.train import animation, offline
@@ -56,17 +58,18 @@ def evaluate(flags: argparse.Namespace) -> None:
         options = {} if flags.discount is None else {"discount": flags.discount}
         return print(trainer.estimate(flags.data, seed=flags.seed, **options))
     require(flags.discount is None, "--discount is for an estimate from --data.")
-    if flags.imagined:
+    if imagined:
         from tfa_ext.train import beliefs
 
-        beliefs.draw(trainer.agent, trainer.environment, flags.imagined, flags.seed)
-        print(f"What the model imagines is in {flags.imagined}")
+        beliefs.draw(trainer.agent, trainer.environment, imagined, flags.seed)
+        print(f"What the model imagines is in {imagined}")
     returns = trainer.evaluate(max(flags.episodes, 2), flags.seed)
-    half = half_interval(returns)
-    print(
-        f"Return {shown(returns.mean(0).tolist())} ± {shown(half.tolist())} over "
-        f"{len(returns)} episodes (95% interval of the mean)."
-    )
+    score = f"Return {shown(returns.mean(0).tolist())}"
+    if trainer.evaluator.are_episodes_independent:
+        half = shown(half_interval(returns).tolist())
+        print(f"{score} ± {half} over {len(returns)} episodes (95% interval of the mean).")
+    else:
+        print(f"{score} over {len(returns)} episodes.")
     if summary := trainer.evaluator.summary():
         print(summary)
     if flags.gif:
@@ -77,6 +80,7 @@ def evaluate(flags: argparse.Namespace) -> None:
 def export(flags: argparse.Namespace) -> None:
     """Write a run's policy as a SavedModel and as TFLite, and check both."""
     _paths.require_loadable(flags.output)
+    _outputs.require_outside_runs(Path(flags.output))
     trainer = _restored(flags, {})
     from tfa_ext.train import export_policy, lite
 
@@ -93,18 +97,22 @@ def record(flags: argparse.Namespace) -> None:
     from tfa_ext.config.reader import Config
 
     require(flags.root_dir or flags.env, "Give --root_dir for a run's play, or --env for random.")
-    changes, agent = {"load_environment.name": flags.env}, None
+    changes, agent, edition = {"load_environment.name": flags.env}, None, _editions.NEWEST
     if flags.root_dir:
-        agent = _restored(flags, changes).agent
+        trainer = _restored(flags, changes)
+        agent, edition = trainer.agent, trainer.edition
     else:
         startup.load_library()
         Config([], [*flags.gin_bindings, *_bindings(changes)]).apply()
+    from tfa_ext.data import files
     from tfa_ext.train import loading, record
 
     task = None if flags.env else loading.bound("environment")
-    returns = record(task, flags.output, flags.episodes, agent, noise=flags.noise, seed=flags.seed)
+    output = files.output_path(flags.output)
+    with _editions.building(edition):
+        returns = record(task, output, flags.episodes, agent, noise=flags.noise, seed=flags.seed)
     print(
-        f"Wrote {len(returns):,} episodes to {flags.output}. Their mean return is "
+        f"Wrote {len(returns):,} episodes to {output}. Their mean return is "
         f"{shown(returns.mean(0).tolist())}."
     )
 
@@ -113,8 +121,9 @@ def plot(flags: argparse.Namespace) -> None:
     """Draw the curves of runs. Runs that differ only in their seed share a line and a band."""
     from tfa_ext.cli import curves
 
-    curves.draw(flags.folders, flags.metric, flags.output)
-    print(f"Wrote {flags.output}")
+    path = _outputs.picture_path(flags.output)
+    curves.draw(flags.folders, flags.metric, path)
+    print(f"Wrote {path}")
 
 
 def compare(flags: argparse.Namespace) -> None:
@@ -122,9 +131,9 @@ def compare(flags: argparse.Namespace) -> None:
     from tfa_ext.cli import comparison
 
     rows = comparison.table(flags.folders)
-    print(comparison.as_text(rows))
     if flags.csv:
         comparison.write_csv(rows, flags.csv)
+    print(comparison.as_text(rows))
 
 
 def configs(flags: argparse.Namespace) -> None:
@@ -189,7 +198,7 @@ def report(result: dict[str, Any], root_dir: str) -> None:
     if (share := result.get("eval_uncovered_share")) is not None:
         from tfa_ext.data import estimates
 
-        score = f"Fitted Q evaluation puts the discounted return at {mean}"
+        score = f"Fitted Q evaluation puts the return at {mean}"
         if share > estimates.MOST_UNCOVERED:
             print(estimates.uncovered(share))
     print(
@@ -218,7 +227,10 @@ def _restored(flags: argparse.Namespace, changes: dict[str, Any]) -> Any:
         "--opponent is for games, and this run was not trained with self_play.gin.",
     )
     trainer = build_trainer(config, flags.root_dir)
-    trainer.restore(flags.checkpoint)
+    if flags.checkpoint:
+        trainer.restore(flags.checkpoint)
+    else:
+        print(trainer.restore_better())
     return trainer
 
 

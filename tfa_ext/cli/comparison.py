@@ -10,27 +10,38 @@ from typing import Any
 
 import numpy as np
 
-from tfa_ext._paths import write_atomically
+from tfa_ext import _outputs, _paths
 from tfa_ext.cli.commands import shown
 from tfa_ext.config import results
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"-?\d+\.?\d*(e[-+]?\d+)?")
+_SCORES = r"unfinished|env_steps|updates|(return|interval)(/.*)?|(best_)?eval_\w+"
+_ROLES = {"trial": "trial", "winner": "winner, on fresh seeds", None: ""}
 
 
 def table(folders: Sequence[str | Path]) -> list[dict[str, Any]]:
-    """A row for each group of seeds, the best first. `interval` is half the 95% one of the mean."""
+    """A row for each group of seeds, the best first, and a sweep's pruned trials last.
+
+    `interval` is half the 95% one of the mean.
+    """
     groups = results.grouped_by_settings(results.find_runs(folders))
     settings = [results.read_settings(runs[0]) for runs in groups]
     keys = sorted({key for each in settings for key in each})
     keys = [key for key in keys if len({each.get(key) for each in settings}) > 1]
+    roles = list(map(_role, groups))
     rows = [
-        {"run": _name(runs), **{key: each.get(key, "") for key in keys}, **_scores(runs)}
-        for runs, each in zip(groups, settings)
+        {
+            "run": _name(runs),
+            **({"sweep": role} if any(roles) else {}),
+            **{key: each.get(key, "") for key in keys},
+            **_scores(runs),
+        }
+        for runs, each, role in zip(groups, settings, roles)
     ]
     columns = dict.fromkeys(key for row in rows for key in row)
     first = next((key for key in columns if key.startswith("return")), "")
-    rows.sort(key=lambda row: -row.get(first, -np.inf))
+    rows.sort(key=lambda row: (row.get("sweep") == results.PRUNED, -row.get(first, -np.inf)))
     return [{key: row.get(key, "") for key in columns} for row in rows]
 
 
@@ -54,11 +65,27 @@ def write_csv(rows: list[dict[str, Any]], path: str) -> None:
     writer = csv.writer(text)
     writer.writerow(cell(key, False) for key in rows[0])
     writer.writerows([cell(x, key != "run") for key, x in row.items()] for row in rows)
-    write_atomically(Path(path), lambda file: file.write(text.getvalue().encode()))
+    _outputs.write(Path(path), _outputs.Kind("table of runs", _is_table), text.getvalue().encode())
+
+
+def _is_table(content: bytes) -> bool:
+    """Whether it has the columns that `write_csv` gives, and no others, and its line ends."""
+    line = content.partition(b"\r\n")[0][: 2**16].decode(errors="replace")
+    settings, _, scores = line.partition(",seeds,")
+    return (
+        settings.partition(",")[0] == "run"
+        and all(re.fullmatch(_SCORES, name.strip('"')) for name in scores.split(","))
+        and (scores == "unfinished" or "interval" in scores)
+    )
+
+
+def _role(runs: list[Path]) -> str:
+    reasons = [(results.read_result(run) or {}).get("stop_reason") for run in runs]
+    return results.PRUNED if results.PRUNED in reasons else _ROLES[results.role_of(runs[0])]
 
 
 def _name(runs: list[Path]) -> str:
-    names = list(map(str, runs))
+    names = list(map(_paths.printable, runs))
     shared = os.path.commonprefix(names)  # noqa: RUF071 - by character, so as to give "seed_*".
     return shared if len(names) == 1 else f"{shared}*"
 

@@ -12,18 +12,21 @@ from typing import Any
 
 from tfa_ext import _stack
 from tfa_ext.cli import commands, startup
+from tfa_ext.distributed import supervisor
 
 _SECONDS_FOR_ACTORS_TO_NOTICE = 5
 _SECONDS_FOR_THE_LAST_SAVE = 15
 
 
 def server(flags: argparse.Namespace) -> None:
-    """Hold a run's Reverb tables. It listens on every interface, with no authentication."""
-    parts = _build(flags, {"ReverbStore.port": flags.port})
+    """Hold a run's Reverb tables. Other machines reach them only with --allow_network."""
+    network = {"ReverbStore.port": flags.port, "ReverbStore.allow_network": flags.allow_network}
+    parts = _build(flags, network)
     from tfa_ext.distributed.weights import RunIsOver
 
     parts.check_folder()
     parts.memory.open(Path(flags.root_dir), parts.board.tables())
+    print(f"{supervisor.READY} {flags.port}.", flush=True)
     deadlines = [math.inf]  # A scheduler signals all roles at once, and the learner has to save.
     signal.signal(
         signal.SIGTERM, lambda *_: deadlines.append(time.monotonic() + _SECONDS_FOR_THE_LAST_SAVE)

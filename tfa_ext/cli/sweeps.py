@@ -7,6 +7,7 @@ from pathlib import Path
 from tfa_ext import _limits, _paths
 from tfa_ext._errors import InputError, require
 from tfa_ext.cli import commands, startup
+from tfa_ext.distributed import supervisor
 
 _DEFAULT_TRIALS = 20
 
@@ -32,7 +33,8 @@ def sweep(flags: argparse.Namespace) -> None:
     _paths.require_loadable(flags.root_dir)
     folder, common = Path(flags.root_dir), commands.bindings_of(flags)
     require(not (folder / "config.gin").exists(), f"'{folder}' holds a single run: use a new one.")
-    config = Config(flags.gin_file, [*common, *(each.example() for each in dimensions)])
+    shared = Config(flags.gin_file, common)
+    config = shared.extended([each.example() for each in dimensions])
     first = int(config.value_of("Trainer.seed") or 0)
     seeds = range(first, first + flags.seeds)
     startup.load_library(runs_ops=False)
@@ -40,7 +42,8 @@ def sweep(flags: argparse.Namespace) -> None:
     from tfa_ext.tuning.jobs import Job, Pool
 
     folder.mkdir(parents=True, exist_ok=True)
-    pool = Pool(flags.gin_file, common, flags.jobs)
+    supervisor.unwind_on_signals()
+    pool = Pool(shared, flags.jobs)
     if not dimensions:
         for job, ending in pool.run(Job(folder, (), [seed]) for seed in seeds):
             if ending.error:

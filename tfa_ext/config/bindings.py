@@ -21,6 +21,7 @@ _FREE = (
     "Trainer.patience",
     "Trainer.max_seconds",
     "ReverbStore.address",
+    "ReverbStore.allow_network",
     "ReverbStore.port",
     "ReverbStore.wait_seconds",
     "per_actor.task",

@@ -1,6 +1,7 @@
 """Applies gin files and bindings, and words their mistakes with a file and a line."""
 
 import contextlib
+import copy
 import graphlib
 import importlib.util
 import inspect
@@ -37,8 +38,14 @@ class Config:
     def __init__(self, files: Sequence[str], extra_bindings: Sequence[str] = ()) -> None:
         self._bytes = self._files = 0
         self._pieces = [p for name in files for p in self._read(_find(name, Path(), ""), ())]
-        for binding in extra_bindings:
-            self._pieces.extend(self._split(f"the binding {binding!r}", binding, Path(), ()))
+        self._require_one_loop()
+        self._add(extra_bindings)
+
+    def extended(self, extra_bindings: Sequence[str]) -> "Config":
+        """With more bindings, and the files as they were when they were read."""
+        other = copy.copy(self)
+        other._add(extra_bindings)
+        return other
 
     def apply(self) -> None:
         for piece in self._pieces:
@@ -82,6 +89,23 @@ class Config:
         subject = message.split(" ", 1)[0]
         places = [place for key, place in self._bindings() if key.rpartition("/")[2] == subject]
         return f"{_at(*places[-1][:2])}: {message}" if places else message
+
+    def _add(self, extra_bindings: Sequence[str]) -> None:
+        added = [self._split(f"the binding {x!r}", x, Path(), ()) for x in extra_bindings]
+        self._pieces = [*self._pieces, *(piece for pieces in added for piece in pieces)]
+
+    def _require_one_loop(self) -> None:
+        """Shipped files are stacked on one another, and the later loop would silently win."""
+        loops = {
+            repr(binding.value): Path(origin).name
+            for key, (origin, _, binding) in self._bindings()
+            if key == "Trainer.loop" and Path(origin).resolve().parent == shipped.FOLDER
+        }
+        require(
+            len(loops) < 2,
+            f"{' and '.join(loops.values())} each set Trainer.loop, and a run has only one: drop "
+            "one of them.",
+        )
 
     def _bindings(self) -> Iterator[tuple[str, tuple[str, int, Any]]]:
         for piece in self._pieces:

@@ -1,8 +1,10 @@
 """Reads what run folders hold as text. Nothing here needs TensorFlow, or runs a config."""
 
+import collections
 import csv
 import json
 import math
+import re
 import tokenize
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,6 +15,7 @@ import numpy as np
 from tfa_ext._errors import InputError, require
 from tfa_ext.config import bindings
 
+PRUNED = "pruned"
 _NOT_SETTINGS = ("Trainer.seed", "Trainer.root_dir", "Trainer.progress")
 
 
@@ -56,21 +59,42 @@ def steps_of(figures: Mapping[str, Any]) -> Any:
 
 def read_settings(run: Path) -> dict[str, str]:
     """Each binding of `config.gin` but the seed, as text. Empty for a run set up in Python."""
+    return {key: x for key, x in _read_bindings(run).items() if key not in _NOT_SETTINGS}
+
+
+def _read_bindings(run: Path) -> dict[str, str]:
     path = run / "config.gin"
     try:
-        table = bindings.table(path.read_text("utf-8-sig")) if path.exists() else {}
+        return bindings.table(path.read_text("utf-8-sig")) if path.exists() else {}
     except (SyntaxError, TypeError, ValueError, tokenize.TokenError):
         raise InputError(f"'{path}' is damaged: the run's own command writes it again.") from None
-    return {key: value for key, value in table.items() if key not in _NOT_SETTINGS}
+
+
+def role_of(run: Path) -> str | None:
+    """For a run of a sweep, "trial" or "winner"."""
+    found = re.fullmatch(r"(trial|winner)_\d+/seed_-?\d+", "/".join(run.resolve().parts[-2:]))
+    return found[1] if found else None
 
 
 def grouped_by_settings(runs: Sequence[Path]) -> list[list[Path]]:
-    """Runs that differ only in their seed go together. One set up in Python stands alone."""
+    """Runs that differ only in their seed go together. One set up in Python stands alone.
+
+    A copy of a run is left out. Another run of a seed that a group has goes into the next group.
+    A sweep's trials stay apart from runs that were not chosen by their score.
+    """
     groups: dict[Any, list[Path]] = {}
-    for run in runs:
-        settings = read_settings(run)
-        key = tuple(sorted(settings.items())) if "Trainer.agent" in settings else run
-        groups.setdefault(key, []).append(run)
+    known = collections.defaultdict[Any, set[bytes]](set)
+    for run in sorted(runs, key=lambda run: read_result(run) is None):
+        settings, metrics = _read_bindings(run), (run / "metrics.csv").read_bytes()
+        seed, kept = settings.get("Trainer.seed", "0"), sorted(read_settings(run).items())
+        key = (
+            (*kept, role_of(run))
+            if "Trainer.agent" in settings
+            else (metrics, str(read_result(run)))
+        )
+        if metrics not in known[key, seed]:
+            groups.setdefault((key, len(known[key, seed])), []).append(run)
+            known[key, seed].add(metrics)
     return list(groups.values())
 
 

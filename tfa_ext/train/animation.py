@@ -1,12 +1,15 @@
 """One episode of a policy as an animation."""
 
+import io
 import os
+from pathlib import Path
 
 import gin
 import numpy as np
 from PIL import Image
 from tf_agents.policies import tf_policy
 
+from tfa_ext import _outputs
 from tfa_ext._errors import require
 from tfa_ext._names import LAST
 from tfa_ext.acting import make_actor
@@ -35,6 +38,7 @@ def write_gif(policy: tf_policy.TFPolicy, path: str | os.PathLike, seed: int) ->
         if collector.collect(actor, 1)["step_type"] == LAST:
             break
     environment.close()
-    frames[0].save(
-        path, "GIF", save_all=True, append_images=frames[1:], duration=_MILLISECONDS, loop=0
-    )
+    content, timing = io.BytesIO(), {"duration": _MILLISECONDS, "loop": 0}
+    mark = _outputs.mark_of(_outputs.EPISODE)
+    frames[0].save(content, "GIF", save_all=True, append_images=frames[1:], comment=mark, **timing)
+    _outputs.write(Path(path), _outputs.EPISODE, content.getvalue())

@@ -9,7 +9,8 @@ import tensorflow as tf
 from matplotlib.figure import Figure
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfa_ext._errors import InputError, require
+from tfa_ext import _outputs
+from tfa_ext._errors import require
 from tfa_ext._names import LAST
 from tfa_ext.acting import make_actor
 from tfa_ext.agents import ModularAgent
@@ -40,10 +41,7 @@ def draw(agent: ModularAgent, environment: Any, path: str | os.PathLike, seed: i
     real, imagined = real_and_imagined(agent, collector.format.unpack(rows[np.newaxis]), seen)
     with matplotlib.rc_context({"text.parse_math": False}):
         figure = _figure(model.decoder.specs, agent.reward_names, real, imagined, seen)
-        try:
-            figure.savefig(path, dpi=110)
-        except ValueError as error:
-            raise InputError(f"Cannot write '{path}': {error}") from None
+        _outputs.write_picture(_outputs.picture_path(path), _outputs.IMAGINED, figure)
 
 
 def real_and_imagined(agent: ModularAgent, episode: Trajectory, seen: int) -> tuple[Course, Course]:

@@ -2,11 +2,13 @@
 
 import contextlib
 import logging
+import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
+from tfa_ext._errors import InputError
 from tfa_ext.agents import ModularAgent
 from tfa_ext.train import export_folder, weights
 from tfa_ext.train.callbacks import Callback
@@ -15,7 +17,7 @@ from tfa_ext.train.scoring import Scoring
 from tfa_ext.train.weights import Weights
 
 _log = logging.getLogger("tfa_ext")
-BEST = "best"
+BEST: Final = "best"
 
 
 class KeepBest(Callback):
@@ -29,19 +31,23 @@ class KeepBest(Callback):
         self._folder, self._scoring, self._episodes = folder, scoring, episodes
         self._best: Weights | None = None
         self._is_exported = self._may_export = True
+        self._to_beat = -math.inf
 
-    def open(self, is_new_run: bool) -> None:
-        """Reads what the folder holds."""
+    def open(self, is_new_run: bool, best_score: float) -> None:
+        """Reads what the folder holds. `best_score` is the highest that the checkpoint knows of."""
         path, self._best = self._folder.best_weights, None
         try:
             self._best = None if is_new_run or not path.exists() else Weights.read(path)
         except weights.DAMAGE:
-            _log.warning("'%s' is damaged, so the best policy before now is lost.", path)
+            _log.warning("'%s' is damaged, so best/ stays as it is until a policy beats it.", path)
         # A folder of that name that this did not make is the user's own.
         export = self._folder.path / BEST
         self._may_export = path.exists() or not export.exists()
         if self._best:
             self._may_export = self._best.about["may_export"] or not export.exists()
+            self._to_beat = self._best.about["score"]
+        elif path.exists() and not export_folder.is_damaged(export):  # It is the only copy.
+            self._to_beat = best_score
         self._is_exported = False
 
     def on_start(self, run: Any) -> None:
@@ -52,7 +58,8 @@ class KeepBest(Callback):
 
     def on_evaluation(self, run: Any, returns: np.ndarray) -> None:
         score = run.score(returns)
-        if self._best is None or score >= self._best.about["score"]:
+        if score >= self._to_beat:
+            self._to_beat = score
             counts, edition = run.schedule.clock.counts, self._folder.edition
             about = {"score": score, "env_steps": counts["timesteps"], "updates": counts["updates"]}
             about["may_export"] = self._may_export
@@ -73,6 +80,28 @@ class KeepBest(Callback):
             "best_env_steps": self._best.about["env_steps"],
             "best_updates": self._best.about.get("updates"),
         }
+
+    def choose(self, agent: ModularAgent) -> str:
+        """Leaves the agent, which has the last weights, with the better ones. Says which."""
+        try:
+            best, last = self._folder.named_weights(BEST), Weights.of(agent)
+        except InputError:
+            return "Using the last weights."
+        assert best
+        if best.values["counters/updates"] == last.values["counters/updates"]:
+            return "Using the last weights, which are also the best."
+        of_last = self._scoring.fresh_score(self._episodes)
+        self._folder.assign(agent, *best)
+        steps, updates = best.about["env_steps"], best.about.get("updates", 0)
+        name = f"the best weights, from {f'step {steps:,}' if steps else f'update {updates:,}'}"
+        of_best = None if of_last is None else self._scoring.fresh_score(self._episodes)
+        if of_last is None or of_best is None:
+            return f"Using {name}, by the run's own evaluations."
+        scores = f"On fresh episodes the best scored {of_best:.4g}, and the last {of_last:.4g}."
+        if of_best > of_last:
+            return f"Using {name}. {scores}"
+        self._folder.assign(agent, last.values)
+        return f"Using the last weights. {scores}"
 
     def repair(self, agent: ModularAgent) -> None:
         if (

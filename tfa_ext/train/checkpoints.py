@@ -16,12 +16,13 @@ from typing import IO, Any
 from tfa_ext import _archives, _editions, _pieces
 from tfa_ext._errors import InputError, require
 from tfa_ext._paths import write_atomically
-from tfa_ext.train import weights
+from tfa_ext.train import pickled_weights, weights
 from tfa_ext.train.weights import Weights
 
 FORMAT_VERSION = 2
 _HEADER, _PICKLE = "format.json", "state.pickle"
 _KEPT = 2
+RETRAIN = "The run's own command trains those steps again, from an earlier checkpoint."
 _log = logging.getLogger("tfa_ext")
 
 
@@ -70,13 +71,34 @@ class Checkpoints:
         return _editions.NEWEST
 
     def newest_weights(self) -> Weights | None:
-        """Reads no replay. None if there are none apart, as in format 1."""
-        for path in _numbered(self._weights, "npz"):
-            try:
-                return Weights.read(path)
-            except weights.DAMAGE:
-                _log.warning("The weights in '%s' are damaged, so they are passed over.", path)
-        return None
+        """Those of the newest checkpoint, or None if they are not apart, as in format 1."""
+        found = [*self.paths()[:1], *_numbered(self._weights, "npz")[:1]]
+        require(found, f"'{self._folder.parent}' holds no checkpoint.")
+        newest, header = max(found, key=lambda path: path.stem), {}
+        with contextlib.suppress(*weights.DAMAGE), zipfile.ZipFile(newest) as archive:
+            header = _header(archive)
+        path = self._weights_of(newest)
+        if header.get("format_version") == 1 or not (header or self._weights.exists()):
+            return None
+        with contextlib.suppress(*weights.DAMAGE):
+            named = Weights.read(path)
+            if header.get("checksum") in (None, named.checksum()):
+                return named
+        raise InputError(f"The newest weights, '{path}', are missing or damaged. {RETRAIN}")
+
+    def positional_weights(self) -> dict[str, Any]:
+        """Those of the newest checkpoint, which has format 1. Nothing in it is run."""
+        path = self.paths()[0]
+        try:
+            with zipfile.ZipFile(path) as archive, archive.open(_PICKLE) as member:
+                return pickled_weights.read(member)
+        except weights.DAMAGE:
+            raise InputError(f"The newest checkpoint, '{path}', is damaged. {RETRAIN}") from None
+
+    def foreign_files(self) -> list[Path]:
+        """Those that have the names of a run's weights, but that no run wrote."""
+        found = [*self._weights.glob("best.npz"), *_numbered(self._weights, "npz")]
+        return [path for path in found if not weights.is_ours(path)]
 
     def load(self) -> dict[str, Any] | None:
         """The newest checkpoint that is whole, or None if there never was one."""
@@ -102,7 +124,8 @@ class Checkpoints:
             )
             if version > 1:
                 state = _archives.read(archive, "state", self._pieces)
-                return {**state, "variables": variables.values, "format_version": version}
+                state |= {"variables": variables.values, "about": variables.about}
+                return {**state, "format_version": version}
             with archive, archive.open(_PICKLE) as member:
                 return pickle.load(member)
         if paths:

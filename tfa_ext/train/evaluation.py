@@ -29,7 +29,11 @@ class Evaluator:
 
     Attributes:
       metrics: other scalars of the last evaluation, which are logged under their names.
+      are_episodes_independent: False if the last evaluation only repeated the same few games.
+      has_fresh_episodes: False if it judges by the same logs each time.
     """
+
+    are_episodes_independent = has_fresh_episodes = True
 
     def __init__(
         self, policy: tf_policy.TFPolicy, step_cap: int, info_keys: Sequence[str] = ()

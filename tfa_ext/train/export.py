@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _paths, _seeds
+from tfa_ext import _outputs, _paths, _seeds
 from tfa_ext._calls import traced_once
 from tfa_ext._tensors import Nest, unique
 from tfa_ext.agents import ModularAgent
@@ -27,8 +27,11 @@ def export_policy(agent: ModularAgent, path: str | os.PathLike) -> None:
     `action_probabilities` gives the chances of that draw. For a Q network with dropout, or an
     ensemble, `q_statistics` gives the "mean" and "std" of Q.
     If the agent is not `greedy`, `act` draws afresh at each call, and there is an `is_mixed`.
-    Only an earlier export of tfa_ext, with nothing else in its folder, is ever replaced.
+    The variable `action_repeat` says for how many of the environment's steps to hold an action.
+    Only an earlier export of tfa_ext, with nothing else in its folder, is ever replaced, and never
+    a run's own.
     """
+    _outputs.require_outside_runs(Path(path))
     Exporter(agent).write(Path(path))
 
 
@@ -50,6 +53,7 @@ class Exporter:
 def _module_and_signature(agent: ModularAgent) -> tuple[tf.Module, Any]:
     # Only variables are attached: layers and specs would need their libraries to load.
     module, policy, interface = tf.Module(), agent.greedy_policy, interface_of(agent)
+    module.action_repeat = tf.Variable(agent.action_repeat, trainable=False)
     if interface.is_mixed:
         module.is_mixed = tf.Variable(True, trainable=False)
     for name, function in interface.functions().items():
@@ -74,6 +78,9 @@ def _module_and_signature(agent: ModularAgent) -> tuple[tf.Module, Any]:
         outputs = dict(zip(("action", "state"), result if width else [result]))
         if interface.is_mixed and not interface.layout.has_reals:
             outputs["probabilities"] = module.action_probabilities(**arguments)
+        if agent.action_repeat > 1:  # Serving and TFLite show no variables.
+            size = tf.shape(next(iter(inputs.values())))[:1]
+            outputs["action_repeat"] = tf.fill(size, agent.action_repeat)
         return named(outputs)
 
     return module, tf.function(serve, autograph=False).get_concrete_function(**specs)

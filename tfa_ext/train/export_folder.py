@@ -17,9 +17,14 @@ _OUR_FILES = re.compile(
     r"saved_model\.pb.*|fingerprint\.pb|policy\.tflite|assets|variables"
     r"|variables/variables(\.index|\.data-\d+-of-\d+|_temp.*)"
 )
+_OUTSIDE = re.compile(
+    r"PyFunc|(?<!Text)File|Save|Restore|Checkpoint|Print|Summary|Dataset|Reader|Debug|Rpc|Remote"
+    r"|ImmutableConst|Abort|Send|Recv|Reverb"
+)
 _ALWAYS = {"act", "weights", "signatures"}
 _SOMETIMES = {
     "action_probabilities",
+    "action_repeat",
     "initial_state",
     "q_statistics",
     "is_mixed",
@@ -64,18 +69,37 @@ def replace(path: Path, write: Callable[[Path], Any]) -> None:
             shutil.rmtree(partial, ignore_errors=True)
 
 
-def clear_if_damaged(path: Path) -> bool:
-    """For a run's `policy/`. Returns whether there is now no export."""
-    if not path.exists():
-        return True
+def is_damaged(path: Path) -> bool:
+    """Whether there is no export that loads."""
     try:
         with _paths.literal(path) as folder:
             tf.saved_model.load(str(folder))
     except Exception:  # Each kind of damage has its own.
-        require_replaceable(path, is_a_runs=True)
-        shutil.rmtree(path.resolve(), ignore_errors=True)
         return True
     return False
+
+
+def clear_if_damaged(path: Path) -> bool:
+    """For a run's `policy/`. Returns whether there is now no export."""
+    if path.exists() and is_damaged(path):
+        require_replaceable(path, is_a_runs=True)
+        shutil.rmtree(path.resolve(), ignore_errors=True)
+    return not path.exists()
+
+
+def ops_that_reach_outside(path: Path) -> list[str]:
+    """Those with an effect beyond the model's own state, in what loading or calling it can run."""
+    graph = _graph(path)
+    require(graph, f"'{path}' is damaged.")
+    functions = {function.signature.name: function for function in graph.graph_def.library.function}
+    # TensorFlow adds these two for its C++ loader, and nothing in Python calls them.
+    unused = {x for x in functions if re.fullmatch(r"__inference__traced_(save|restore)_\d+", x)}
+    nodes = [node for name in functions.keys() - unused for node in functions[name].node_def]
+    called = {x.func.name for node in nodes for x in node.attr.values()} | {x.op for x in nodes}
+    called |= set(graph.object_graph_def.concrete_functions)
+    return sorted(
+        {op for op in called if op in unused or (op not in functions and _OUTSIDE.search(op))}
+    )
 
 
 def _graph(path: Path) -> Any:

@@ -18,6 +18,7 @@ from tf_agents.trajectories import time_step
 
 from tfa_ext import _paths, data, environments
 from tfa_ext._errors import require
+from tfa_ext._outputs import Kind, is_run, require_replaceable
 from tfa_ext._tensors import shapes_and_types, unwrapped
 from tfa_ext.agents import ModularAgent
 from tfa_ext.data.dataset import Spans
@@ -43,7 +44,10 @@ class Feed:
 
     late_bindings = ("load_data.columns", "load_data.action_spec", "estimate_return.discount")
 
-    def __init__(self, environment: Any, eval_environment: Any, replay_from: Any = None) -> None:
+    def __init__(
+        self, environment: Any, eval_environment: Any, replay_from: Any, folder: RunFolder
+    ) -> None:
+        self._is_new_run = not is_run(folder.path)
         self.environments, self._replay_from = (environment, eval_environment), replay_from
         self.settings: dict[str, str] = {}
 
@@ -53,8 +57,18 @@ class Feed:
     def loop(self, steps: int) -> Any:
         return make_loop
 
-    def check(self, schedule: UpdateSchedule) -> None:
+    def fingerprints(self, state: Any) -> dict[str, str]:
+        """Of the files that it learns from, given the checkpoint's state if there is one."""
+        return {}
+
+    def check(self, schedule: UpdateSchedule, has_own_loop: bool) -> None:
         """Refuses an agent or a schedule that it cannot serve."""
+        has_teacher = has_own_loop or schedule.has_recordings or self._replay_from is not None
+        has_teacher |= not isinstance(schedule.warmup or "", str)
+        require(
+            has_teacher or not (self._is_new_run and offline.only_imitates(schedule.agent)),
+            "This agent only imitates, so it would clone its own play: give it logs, by --data.",
+        )
         require(
             self._replay_from is None or not schedule.memory.is_on_policy,
             "replay_from needs an agent with a replay, such as iql, cql, dqn or sac.",
@@ -78,8 +92,7 @@ class Feed:
 class LogFeed(Feed):
     """Logs alone. An environment gives only its specs and the evaluations.
 
-    The run's `data.json` has the specs, so the folder opens when the logs are gone, and the logs'
-    fingerprint, so it goes on only with the same ones.
+    The run's `data.json` has the specs, so the folder opens when the logs are gone.
     """
 
     def __init__(
@@ -92,7 +105,8 @@ class LogFeed(Feed):
     ) -> None:
         require(0 <= held_out < 1, f"Trainer.held_out must be in [0, 1), not {held_out}.")
         self._source, self._share, self._path = source, held_out, folder.path / ABOUT_DATA
-        self._about = (read_about(folder.path) if folder.checkpoints.paths() else None) or {}
+        self._about = (read_about(folder.path) if is_run(folder.path) else None) or {}
+        self._edition = folder.edition
         self._dataset: data.Dataset | None = None
         is_named = "name" in gin.get_bindings(environments.load, resolve_references=False)
         task = environments.load if environment is None and is_named else environment
@@ -103,7 +117,7 @@ class LogFeed(Feed):
         if not self._specs:
             self._specs = self.dataset().time_step_spec, self.dataset().action_spec
         played = task if eval_environment in (None, "same") else eval_environment
-        super().__init__(functools.partial(offline.StandIn, *self._specs), played)
+        super().__init__(functools.partial(offline.StandIn, *self._specs), played, None, folder)
         self._is_estimated, self.settings = played is None, {"--data": "given"}
 
     def dataset(self) -> data.Dataset:
@@ -114,8 +128,17 @@ class LogFeed(Feed):
     def evaluator(self) -> Any:
         if not self._is_estimated:
             return Evaluator
-        discount = gin.get_bindings(data.estimate_return).get("discount", 0.99)
-        return functools.partial(offline.FittedQEvaluator, load=self.dataset, discount=discount)
+        usual = 1.0 if self._edition > 2 else 0.99  # A stored run's scores must stay comparable.
+        discount = gin.get_bindings(data.estimate_return).get("discount", usual)
+        return functools.partial(
+            offline.FittedQEvaluator, load=self.dataset, discount=discount, held_out=self._share
+        )
+
+    def fingerprints(self, state: Any) -> dict[str, str]:
+        if state and "inputs" not in state:  # Such a run has it only in `data.json`.
+            require(self._about, f"'{self._path}' is missing or damaged, so its logs are unknown.")
+            state["inputs"] = {"logs": self._about["fingerprint"]}
+        return {"logs": Spans(self.dataset()).fingerprint}
 
     def loop(self, steps: int) -> Any:
         def make(environment: Any, schedule: UpdateSchedule, seed: int) -> Loop:
@@ -123,8 +146,12 @@ class LogFeed(Feed):
 
         return make
 
-    def check(self, schedule: UpdateSchedule) -> None:
+    def check(self, schedule: UpdateSchedule, has_own_loop: bool) -> None:
         offline.require_offline(schedule)
+        if self._is_new_run:
+            offline.require_conservative(schedule.agent)
+            kind = Kind("description of logs", lambda _: read_about(self._path.parent))
+            require_replaceable(self._path, kind, "use a new root_dir")
         if not self._about:  # A new run's mistakes need not wait.
             self.dataset()
         scalarizer = schedule.agent.scalarizer
@@ -139,11 +166,6 @@ class LogFeed(Feed):
 
     def open(self, schedule: UpdateSchedule, is_new_run: bool) -> None:
         spans = Spans(self.dataset(), schedule.agent.needs.bootstrapping)
-        require(
-            self._about.get("fingerprint", spans.fingerprint) == spans.fingerprint,
-            f"'{self._path.parent}' was trained on other logs: give those, or use a new root_dir "
-            "with --init_from.",
-        )
         steps, action = unwrapped(self._specs[0]), unwrapped(self._specs[1])
         specs = {"observation": steps.observation, "reward": steps.reward, "action": action}
         self._about = {
@@ -160,9 +182,7 @@ class LogFeed(Feed):
         """Without a `source`, from the run's own logs."""
         dataset = self.dataset() if source is None else self._load(source)
         if Spans(dataset).fingerprint == self._about.get("fingerprint"):
-            options["held_out"] = held_out = dataset.split(self._share)[1]
-            if not held_out.episodes:
-                _log.warning("No episode was held out of training, so the estimates may flatter.")
+            options["held_out"] = offline.held_out_of(dataset, self._share)
         return data.estimate_return(agent.policy, dataset, **options)
 
     def _load(self, source: Any) -> data.Dataset:
@@ -173,7 +193,7 @@ def feed_of(
     environments: tuple[Any, Any], logs: Any, held_out: float, replay_from: Any, folder: RunFolder
 ) -> Feed:
     if logs is None:
-        return Feed(*environments, replay_from)
+        return Feed(*environments, replay_from, folder)
     require(
         replay_from is None, "Give --data to learn from logs alone, or --replay_from: not both."
     )

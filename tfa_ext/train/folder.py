@@ -16,9 +16,9 @@ from typing import Any, Literal
 from tfa_ext import _editions, _paths
 from tfa_ext._errors import InputError, require
 from tfa_ext.agents import ModularAgent
-from tfa_ext.config import bindings
-from tfa_ext.train import export_folder, front, migrations, weights
-from tfa_ext.train.checkpoints import FORMAT_VERSION, Checkpoints
+from tfa_ext.config import bindings, results
+from tfa_ext.train import export_folder, front, migrations, spaces, weights
+from tfa_ext.train.checkpoints import FORMAT_VERSION, RETRAIN, Checkpoints
 from tfa_ext.train.export import Exporter
 from tfa_ext.train.weights import Weights
 
@@ -44,11 +44,22 @@ class RunFolder:
         self.path, self.policy = Path(path), Path(path, "policy")
         self.checkpoints, self.best_weights = Checkpoints(self.path), self.path / "weights/best.npz"
         self.exporter_of, self._exported = functools.cache(Exporter), set[str]()
+        self._inputs: dict[str, str] = {}
         self.edition, self._has_saved = self.checkpoints.edition(), False
 
     def describe(self, config: str, settings: Mapping[str, str]) -> None:
         """`settings` must stay the same when a run goes on, and `config` is their gin text."""
         self._config, self._settings = config, dict(settings)
+
+    def require_inputs(self, present: Mapping[str, str], state: Mapping[str, Any] | None) -> None:
+        """`present` has a fingerprint of each thing that the run learns from, such as its logs."""
+        self._inputs = {**present, **(state or {}).get("inputs", {})}
+        for name, fingerprint in present.items():
+            require(
+                fingerprint == self._inputs[name],
+                f"'{self.path}' was trained on other {name}: give those, or use a new root_dir "
+                "with --init_from.",
+            )
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -75,6 +86,7 @@ class RunFolder:
             config = self.path / "config.gin"
             if config.exists() and config.read_bytes() != self._config.encode():
                 old.append(config.name)
+            old += [f"weights/{path.name}" for path in self.checkpoints.foreign_files()]
             require(
                 not old,
                 f"'{self.path}' holds {', '.join(old)} but no checkpoint: use a new root_dir.",
@@ -101,33 +113,44 @@ class RunFolder:
         if not self._has_saved:
             self._write("config.gin", self._config)
         variables = Weights.of(agent, edition=self.edition, steps=steps)
-        self.checkpoints.save(steps, {"settings": self._settings, **state}, variables)
+        own = {"settings": self._settings, "inputs": self._inputs}
+        self.checkpoints.save(steps, own | state, variables)
         if not self._has_saved:  # A finished run that is extended is unfinished again.
             (self.path / "result.json").unlink(missing_ok=True)
         self._has_saved = True
 
-    def assign(self, agent: ModularAgent, values: Mapping[str, Any]) -> None:
+    def assign(
+        self, agent: ModularAgent, values: Mapping[str, Any], about: Mapping[str, Any] | None = None
+    ) -> None:
+        present = spaces.spaces_of(agent)
+        changes = spaces.differences(spaces.stored_in(about or {}) or present, present)
+        require(
+            not changes,
+            f"'{self.path}' was trained with other spaces than this environment has. To carry its "
+            "weights over, start a new run with --init_from."
+            + "".join(f"\n  {name}: {change}" for name, change in list(changes.items())[:6]),
+        )
+        problem = f"'{self.path}' holds another agent"
+        problem += "" if "spaces" in (about or {}) else ", or one for other spaces"
         fix = "use a new root_dir." + _EARLIER_DEFAULTS * (self.edition < _editions.NEWEST)
-        weights.assign(agent, values, f"'{self.path}' holds another agent", fix)
+        weights.assign(agent, values, problem, fix)
 
     def named_weights(self, checkpoint: Which) -> Weights | None:
         """None if the last ones are not apart, as in format 1."""
-        if checkpoint == "last":
-            return self.checkpoints.newest_weights()
-        try:
-            return Weights.read(self.best_weights)
-        except weights.DAMAGE:
-            raise InputError(
-                f"'{self.path}' has no best weights. A run keeps them from its next evaluation on."
-            ) from None
+        require(self.path.is_dir(), f"There is no run folder '{self.path}'.")
+        if checkpoint == "best":
+            return self._best_weights()
+        named, result = self.checkpoints.newest_weights(), results.read_result(self.path) or {}
+        require(
+            not named or named.values["counters/updates"] >= result.get("updates", 0),
+            f"The weights with which '{self.path}' ended are missing. {RETRAIN}",
+        )
+        return named
 
     def restore(self, agent: ModularAgent, checkpoint: Which) -> None:
         if named := self.named_weights(checkpoint):
-            return self.assign(agent, named.values)
-        state = self.checkpoints.load()
-        if state is None:
-            raise InputError(f"'{self.path}' holds no checkpoint.")
-        self.assign(agent, migrations.upgraded(state, agent)["variables"])
+            return self.assign(agent, *named)
+        self.assign(agent, migrations.renamed(self.checkpoints.positional_weights(), agent))
 
     def export(self, agent: ModularAgent, name: str = "policy") -> None:
         if name not in self._exported:
@@ -137,7 +160,7 @@ class RunFolder:
         self._exported.add(name)
         if name == self.policy.name and not _paths.matches_itself(self.path):
             _log.warning(
-                "TensorFlow takes '%s' for a pattern: copy it elsewhere to load it.",
+                "TensorFlow misreads the name '%s': copy it elsewhere to load it.",
                 self.path / name,
             )
 
@@ -155,6 +178,19 @@ class RunFolder:
         text = json.dumps(finite, indent=2)
         self._write("result.json", f"{text}\n")
         return finite
+
+    def _best_weights(self) -> Weights:
+        path = self.best_weights
+        require(
+            path.exists(),
+            f"'{self.path}' has no best weights. A run keeps them from its next evaluation on.",
+        )
+        try:
+            return Weights.read(path)
+        except weights.DAMAGE:
+            raise InputError(
+                f"'{path}' is damaged: use the run's best/, or its last weights."
+            ) from None
 
     def _write(self, name: str, text: str) -> None:
         _paths.write_atomically(self.path / name, lambda file: file.write(text.encode()))

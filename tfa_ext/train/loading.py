@@ -19,6 +19,7 @@ from tfa_ext.agents import ModularAgent
 from tfa_ext.agents.needs import distinct_estimators
 from tfa_ext.config import isolation, results
 from tfa_ext.config.reader import Config
+from tfa_ext.environments.adapters import action_repeat_of
 from tfa_ext.networks import WorldModel
 from tfa_ext.networks.dynamics import LATENT
 from tfa_ext.networks.steps import Steps
@@ -172,9 +173,12 @@ def _built(run: RunFolder) -> ModularAgent:
     feed = feeds.feed_of((bound("environment"), None), bound("data"), 0.0, None, run)
     with EnvironmentSource(feed.environments[0], run.edition).opened(0) as environment:
         specs = environment.time_step_spec(), environment.action_spec()
+        repeat = action_repeat_of(environment)
     with _editions.building(run.edition):
         seed = _seeds.derive(bound("seed") or 0, "agent")
-        return make_part(bound("agent"), ModularAgent, "agent", *specs, seed=seed)
+        agent = make_part(bound("agent"), ModularAgent, "agent", *specs, seed=seed)
+    agent.action_repeat = repeat
+    return agent
 
 
 def bound(name: str) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 from tensorboard.plugins.histogram.summary_v2 import histogram_pb
 
-from tfa_ext._paths import write_atomically, writing
+from tfa_ext._paths import literal, write_atomically, writing
 from tfa_ext.config.results import steps_of
 
 _log = logging.getLogger("tfa_ext")
@@ -96,7 +96,9 @@ class Logs:
         """`tf.summary` would take as long for a row as several small updates do."""
         with writing(self._events_path, tf.errors.OpError):
             if self._events is None:
-                self._events = tf.io.TFRecordWriter(str(self._events_path.absolute()))
+                with literal(self._folder) as folder:
+                    path = folder.absolute() / self._events_path.name
+                    self._events = tf.io.TFRecordWriter(str(path))
                 first = tf.compat.v1.Event(wall_time=event.wall_time, file_version="brain.Event:2")
                 self._events.write(first.SerializeToString())
             self._events.write(event.SerializeToString())

@@ -1,6 +1,7 @@
 """The parts of a run that has only logs: its loop, its evaluator, and a stand-in for its task."""
 
 import hashlib
+import logging
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from tf_agents.trajectories.time_step import TimeStep
 from tfa_ext._errors import require
 from tfa_ext._names import FIRST, MID
 from tfa_ext._tensors import Nest, unwrapped
+from tfa_ext.agents import ModularAgent
 from tfa_ext.data import Dataset, fitting
 from tfa_ext.data.dataset import Spans
 from tfa_ext.data.estimation import Judge
@@ -23,6 +25,7 @@ from tfa_ext.train.loops import Loop
 from tfa_ext.train.schedule import UpdateSchedule
 from tfa_ext.train.updates import CompiledUpdates, Outcome
 
+_log = logging.getLogger("tfa_ext")
 _UPDATES_PER_CALL, _BYTES_PER_CALL = 50, 2**25
 
 
@@ -87,17 +90,47 @@ def require_offline(schedule: UpdateSchedule) -> None:
     )
 
 
-class FittedQEvaluator(Evaluator):
-    """In place of episodes' returns, gives the fitted value of each logged episode's start."""
+def only_imitates(agent: ModularAgent) -> bool:
+    return all(x.only_imitates or x.is_regularizer for x in _objectives_of(agent))
 
-    def __init__(self, policy: Any, step_cap: int, load: Any, discount: float) -> None:
+
+def require_conservative(agent: ModularAgent) -> None:
+    require(
+        any(objective.keeps_to_logs for objective in _objectives_of(agent)),
+        "From logs alone, this agent would overrate actions that were never logged: use iql.gin, "
+        "or for discrete actions cql.gin. If an objective of your own prevents that, set its "
+        "keeps_to_logs = True.",
+    )
+
+
+def _objectives_of(agent: ModularAgent) -> list[Any]:
+    return [term.objective for stage in agent.update.stages for term in stage.terms]
+
+
+def held_out_of(dataset: Dataset, share: float) -> Dataset | None:
+    part = dataset.split(share)[1]
+    if not part.episodes:
+        _log.warning("No episode was held out of training, so the estimates may flatter.")
+    return part if part.episodes else None
+
+
+class FittedQEvaluator(Evaluator):
+    """In place of episodes' returns, gives the fitted value of each held-out episode's start."""
+
+    has_fresh_episodes = False
+
+    def __init__(
+        self, policy: Any, step_cap: int, load: Any, discount: float, held_out: float
+    ) -> None:
         super().__init__(policy, step_cap)
-        self._load, self._discount = load, discount
+        self._load, self._discount, self._share = load, discount, held_out
         self._judge: Judge | None = None
         self._known: dict[bytes, Any] = {}  # The best policy is asked for again at the end.
 
     def __call__(self, environment: Any, episodes: int, preference: Any = None) -> Scores:
-        self._judge = self._judge or Judge(self._policy, self._load(), self._discount, 1, 0)
+        if self._judge is None:
+            held_out = held_out_of(self._load(), self._share)
+            self._judge = Judge(self._policy, self._load(), held_out, self._discount, 1, 0)
         weights = b"".join(np.asarray(x).tobytes() for x in self._policy.variables())
         if (key := hashlib.sha256(weights).digest()) not in self._known:
             values, share = self._judge.start_values()

@@ -33,6 +33,10 @@ class OverlappedLoop(SteppedLoop):
             "OverlappedLoop collects with older weights, which this agent cannot correct for: use "
             "ppo, trpo, impala or an agent with a replay.",
         )
+        require(
+            not getattr(environment, "is_game", False),
+            "A game needs SelfPlay as its loop, and cannot overlap: drop OverlappedLoop.",
+        )
         super().__init__(environment, schedule, seed, is_observed=True, is_pretrained=is_pretrained)
         self._overlaps = isinstance(self._actor, NumpyActor)
         if not self._overlaps:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -43,7 +42,7 @@ def record(
     Args:
       environment: as `Trainer` takes it.
       output: a new `.npz`, `.csv`, `.tsv`, `.parquet` or `.tfrecord` file, or without a suffix a
-        new folder for a Minari dataset.
+        new folder for a Minari dataset, whose name gets "-v0" unless it has a version.
       noise: the chance that each discrete component is a uniform allowed value, and the deviation
         of normal noise on floats, in units of half their range and cut off at their bounds. With
         floats, a probability is a density, and without noise there is none.
@@ -52,8 +51,8 @@ def record(
     require(episodes >= 1 and step_cap >= 1, "episodes and step_cap must be at least 1.")
     require(0 <= noise <= 1, f"The noise must be in [0, 1], not {noise}.")
     require(agent or not noise, "Noise needs a policy to add it to.")
-    files.require_writable(path := Path(output))
-    with EnvironmentSource(environment, _editions.NEWEST).opened(
+    files.require_writable(path := files.output_path(output))
+    with EnvironmentSource(environment, _editions.present()).opened(
         _seeds.derive(seed, "logs")
     ) as task:
         policy = _NoisyPolicy(agent, noise) if agent else _random_policy(task)

@@ -116,7 +116,7 @@ class UpdateSchedule:
         self._last_update, self._was_offline = 0, False
         self.upcoming: np.ndarray | None = None
         self._newest: np.ndarray | None = None  # The row that a driver gave last.
-        self._untrained_rows, self._has_warned_of_ends = 0, False
+        self._untrained_rows, self._has_warned_of_ends, self.has_recordings = 0, False, False
         self._bootstrapping = agent.needs.bootstrapping
         self._apply_options()
         self.require_room(1)
@@ -167,6 +167,7 @@ class UpdateSchedule:
         ending = streams.closed(rows, self._bootstrapping)
         rows = ending if len(ending) > len(rows) else rows
         self.memory.add(streams.padded(rows, self.agent.needs.history), is_new_source=True)
+        self.has_recordings = True
         self.break_off()
         return self.counts()
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfa_ext import _seeds
-from tfa_ext._errors import require
+from tfa_ext._errors import InputError, require
 from tfa_ext.agents import ModularAgent
 from tfa_ext.train.evaluation import Evaluator, Scores
 from tfa_ext.train.front import Front
@@ -42,6 +42,22 @@ class Scoring:
     def play(self, purpose: str, episodes: int) -> Scores:
         with own_global_randomness(), self._environment(purpose) as environment:
             return self._evaluator(environment, episodes)
+
+    def score(self, returns: np.ndarray) -> float:
+        scalarizer = self._agent.scalarizer
+        return scalarizer.score(returns) if scalarizer else float(returns.mean())
+
+    def fresh_score(self, episodes: int) -> float | None:
+        """On the same episodes at each call, which no other purpose has. None if there are none."""
+        if not self._evaluator.has_fresh_episodes:
+            return None
+        try:
+            returns = self.play("the choice of a checkpoint", episodes).returns
+            row = {"eval_return_mean": returns.mean(0), "eval_return_std": returns.std(0)}
+            own = self._evaluator.score_of(row | self._evaluator.metrics)
+        except (InputError, KeyError):  # An opponent is gone, or the score is a metric of training.
+            return None
+        return self.score(returns) if own is None else own
 
     def sweep(self, folder: Path) -> dict[str, Any]:
         """Writes the front, if there is one. Returns what `result.json` says of vector rewards."""

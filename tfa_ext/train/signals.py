@@ -9,25 +9,25 @@ from typing import Any
 
 @contextlib.contextmanager
 def deferred() -> Iterator[list[int]]:
-    """Notes a first SIGINT or SIGTERM in the list, and raises it after the block."""
+    """Notes a first SIGINT or SIGTERM in the list, and raises it after the block.
+
+    A second Ctrl-C acts at once. SIGTERM may come twice, from a scheduler and from a parent.
+    """
     caught: list[int] = []
     is_main = threading.current_thread() is threading.main_thread()
     usual = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if is_main}
 
-    def restore() -> None:
-        for number, handler in usual.items():
-            signal.signal(number, handler)
-
     def note(number: int, _: Any) -> None:
         caught.append(number)
-        restore()
+        signal.signal(signal.SIGINT, usual[signal.SIGINT])
 
     for number in usual:
         signal.signal(number, note)
     try:
         yield caught
     finally:
-        restore()
+        for number, handler in usual.items():
+            signal.signal(number, handler)
     if caught:
         signal.raise_signal(caught[0])
         raise KeyboardInterrupt  # The usual handler let it pass, but the run is unfinished.

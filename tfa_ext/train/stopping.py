@@ -22,7 +22,7 @@ class Stopping(Callback):
         self.needs_evaluations = target_return is not None or patience is not None
         self._target = math.inf if target_return is None else target_return
         self._patience, self.max_seconds = patience or math.inf, max_seconds or math.inf
-        self._last = self._best = -math.inf
+        self._last = self.best = -math.inf
         self._since_best, self._seconds = 0, 0.0
 
     def reason(self) -> str | None:
@@ -36,15 +36,16 @@ class Stopping(Callback):
 
     def on_evaluation(self, run: Any, returns: np.ndarray) -> None:
         self._last = run.score(returns)
-        self._since_best = 0 if self._last > self._best else self._since_best + 1
-        self._best = max(self._best, self._last)
+        if run.schedule.clock.counts["updates"]:  # Patience starts when learning does.
+            self._since_best = 0 if self._last > self.best else self._since_best + 1
+            self.best = max(self.best, self._last)
 
     def on_row(self, run: Any, row: dict[str, Any]) -> str | None:
         self._seconds = row["wall_seconds"]
         return self.reason()
 
     def get_state(self) -> list[Any]:
-        return [self._last, self._best, self._since_best, self._seconds]
+        return [self._last, self.best, self._since_best, self._seconds]
 
     def set_state(self, state: list[Any]) -> None:
-        self._last, self._best, self._since_best, self._seconds = state
+        self._last, self.best, self._since_best, self._seconds = state

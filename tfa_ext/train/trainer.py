@@ -16,6 +16,7 @@ from tfa_ext._errors import require
 from tfa_ext.agents import ModularAgent
 from tfa_ext.config import bindings, results
 from tfa_ext.data import ReturnEstimates
+from tfa_ext.environments.adapters import action_repeat_of
 from tfa_ext.train import export_folder, feeds, forecast, migrations, signals, stopping, transfer
 from tfa_ext.train.best import KeepBest
 from tfa_ext.train.callbacks import Callback, Callbacks
@@ -120,6 +121,7 @@ class Trainer:
             RunFolder(root_dir),
             stopping.Stopping(target_return, patience, max_seconds),
         )
+        self.edition = self._folder.edition
         self.root_dir, self.is_pretrained = self._folder.path, init_from is not None
         require(
             self.is_pretrained or (init_checkpoint == "last" and not init_what_fits),
@@ -169,17 +171,20 @@ class Trainer:
         with self._folder.locked(), contextlib.ExitStack() as stack:
             stack.callback(self._close_environment)
             state, result = self._folder.load(), results.read_result(self.root_dir)
-            self._best.open(is_new_run=state is None)
+            inputs = self._feed.fingerprints(state)
+            inputs |= getattr(self._given_loop, "fingerprints", lambda _: {})(self.environment)
+            self._folder.require_inputs(inputs, state)
             state = state and migrations.upgraded(state, self.agent)
             self._logs = Logs(self.root_dir, state["rows"] if state else ())
             stack.callback(self._logs.close)
             if state:
-                self._folder.assign(self.agent, state["variables"])
+                self._folder.assign(self.agent, state["variables"], state.get("about"))
                 self._callbacks.set_state(state["callbacks"])
                 self._stop_reason = self._reason_that_stands(state)
-                if self._stop_reason and result:
-                    self._repair()
-                    return result
+            self._best.open(state is None, self._stopping.best)
+            if self._stop_reason and result:
+                self._repair()
+                return result
             export_folder.require_replaceable(self._folder.policy, is_a_runs=True)
             self.evaluator.try_out(self.environment)
             self.schedule.memory.open(self.root_dir)
@@ -202,6 +207,11 @@ class Trainer:
         """Gives the agent the newest weights, or the "best" ones, and changes no file."""
         self._folder.restore(self.agent, checkpoint)
 
+    def restore_better(self) -> str:
+        """Restores the last or the best weights, by their scores on fresh episodes. Says which."""
+        self.restore()
+        return self._best.choose(self.agent)
+
     def evaluate(self, episodes: int, seed: int = 0) -> np.ndarray:
         """The policy's return in each of at least `episodes` episodes."""
         return self._scoring.play(f"evaluation {seed}", episodes).returns
@@ -209,7 +219,7 @@ class Trainer:
     def estimate(self, data: Any = None, **options: Any) -> ReturnEstimates:
         """What `data.estimate_return`, with those options, says of the policy.
 
-        `data` is by default the run's own. Where it is, importance sampling uses what was held out.
+        `data` is by default the run's own. Where it is, estimates use what was held out.
         """
         return self._feed.estimate(self.agent, data, **options)
 
@@ -218,10 +228,7 @@ class Trainer:
 
         Where the evaluator has a score of its own, it is that of the run's last evaluation.
         """
-        if self._own_score is not None:
-            return self._own_score
-        scalarizer = self.agent.scalarizer
-        return scalarizer.score(returns) if scalarizer else float(returns.mean())
+        return self._scoring.score(returns) if self._own_score is None else self._own_score
 
     def _interval(self, given: int | None, is_only_instance: bool) -> int:
         if self._stopping.needs_evaluations:
@@ -256,12 +263,13 @@ class Trainer:
             self.agent = make_part(
                 agent, ModularAgent, "agent", *specs, seed=self._seed_for("agent")
             )
+        self.agent.action_repeat = action_repeat_of(self.environment)
         offered = {"seed": self._seed_for("schedule"), "environment": self.environment}
         self.schedule = make_part(
             schedule or UpdateSchedule, UpdateSchedule, "schedule", self.agent, **offered
         )
         require(self.schedule.agent is self.agent, "The schedule was made for another agent.")
-        self._feed.check(self.schedule)
+        self._feed.check(self.schedule, has_own_loop=self._given_loop is not None)
         self.schedule.require_room(self.environment.batch_size)
 
     def _make_loop(self) -> Loop:

@@ -1,5 +1,6 @@
 """An agent's variables by name, in a NumPy `.npz` file of their own."""
 
+import json
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -11,19 +12,21 @@ import numpy as np
 from tfa_ext._errors import require
 from tfa_ext._paths import write_atomically
 from tfa_ext.agents import ModularAgent
+from tfa_ext.train import spaces
 
 DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, EOFError, OSError, RuntimeError, ValueError)
 _ABOUT = "about/"
 
 
 class Weights(NamedTuple):
-    """`about` has numbers that describe them, such as `env_steps` and `edition`."""
+    """`about` describes them: the `spaces`, and numbers such as `env_steps` and `edition`."""
 
     values: dict[str, np.ndarray]
     about: dict[str, Any]
 
     @classmethod
     def of(cls, agent: ModularAgent, **about: Any) -> "Weights":
+        about["spaces"] = json.dumps(spaces.spaces_of(agent))
         return cls({name: x.numpy() for name, x in agent.named_variables().items()}, about)
 
     @classmethod
@@ -50,6 +53,13 @@ def about(path: Path) -> dict[str, Any]:
     with np.load(path) as file:
         names = [name for name in file if name.startswith(_ABOUT)]
         return {name.removeprefix(_ABOUT): file[name].tolist() for name in names}
+
+
+def is_ours(path: Path) -> bool:
+    try:
+        return "edition" in about(path)
+    except (*DAMAGE, TypeError):  # That is for an `.npy` file.
+        return False
 
 
 def assign(agent: ModularAgent, values: Mapping[str, np.ndarray], problem: str, fix: str) -> None:

@@ -4,12 +4,14 @@ That is safe because the parent runs no op, and so has none of TensorFlow's thre
 memory that is never given back, then ends with its process.
 """
 
+import contextlib
 import copy
 import ctypes
 import multiprocessing
 import os
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing import connection
@@ -22,11 +24,12 @@ import numpy as np
 from tfa_ext._errors import InputError, require
 from tfa_ext.config import bindings
 from tfa_ext.config.reader import Config
-from tfa_ext.distributed import isolation
+from tfa_ext.config.results import PRUNED
 from tfa_ext.train import Callback, Trainer
 
 _SET_PARENT_DEATH_SIGNAL = 1
-PRUNED = "pruned"
+_SECONDS_TO_SAVE = 120
+NUMBERS_PER_SEED = 10**6
 
 
 class Job(NamedTuple):
@@ -52,10 +55,10 @@ class Ending(NamedTuple):
 
 
 class Pool:
-    """`files` and `common` bindings serve every job."""
+    """`config` serves every job."""
 
-    def __init__(self, files: Sequence[str], common: Sequence[str], size: int) -> None:
-        self._files, self._common, self._size = files, common, size
+    def __init__(self, config: Config, size: int) -> None:
+        self._config, self._size = config, size
 
     def run(self, jobs: Iterator[Job]) -> Iterator[tuple[Job, Ending]]:
         """Takes a job only when there is room for it, and yields each as it ends."""
@@ -78,11 +81,7 @@ class Pool:
                         process.join()
                         yield job, ending
         finally:
-            for _, process in running.values():
-                process.terminate()  # Its run saves first.
-            for _, process in running.values():
-                process.join(10)
-                process.kill()
+            _stop({pipe: process for pipe, (_, process) in running.items()})
 
     def _work(self, job: Job, pipe: connection.Connection) -> None:
         if sys.platform == "linux":
@@ -109,10 +108,8 @@ class Pool:
     def _train(self, job: Job, pipe: connection.Connection) -> Ending:
         scores: list[float] = []
         for i, seed in enumerate(job.seeds):
-            config = Config(self._files, [*self._common, *job.bindings, f"Trainer.seed = {seed}"])
-            if not i and config.value_of("UpdateSchedule.store"):
-                require(not config.value_of("ReverbStore.address"), "Runs cannot share a server.")
-                isolation.leave_the_network()
+            config = self._config.extended([*job.bindings, f"Trainer.seed = {seed}"])
+            require(not config.value_of("ReverbStore.address"), "Runs cannot share a server.")
             gin.clear_config()
             config.apply()
             callbacks = [*_own_callbacks(config), _Reporting(pipe, i)]
@@ -134,12 +131,18 @@ class _Reporting(Callback):
     """Tells the parent of each evaluation. Those of the `index`-th seed are numbered apart."""
 
     def __init__(self, pipe: connection.Connection, index: int) -> None:
-        self._pipe, self._number, self._score, self._is_pruned = pipe, index * 10**6, 0.0, False
+        self._pipe, self._number, self._score, self._is_pruned = (
+            pipe,
+            index * NUMBERS_PER_SEED,
+            0.0,
+            False,
+        )
 
     def on_evaluation(self, run: Any, returns: np.ndarray) -> None:
         self._number, self._score = self._number + 1, run.score(returns)
-        self._pipe.send((self._number, self._score))
-        self._is_pruned = self._pipe.recv()
+        if run.schedule.clock.counts["updates"]:  # Before that, a score says nothing of a setting.
+            self._pipe.send((self._number, self._score))
+            self._is_pruned = self._pipe.recv()
 
     def on_row(self, run: Any, row: dict[str, Any]) -> str | None:
         return PRUNED if self._is_pruned else None
@@ -157,6 +160,23 @@ class _Reporting(Callback):
 def _own_callbacks(config: Config) -> list[Any]:
     is_bound = config.value_of("Trainer.callbacks")
     return list(copy.deepcopy(gin.query_parameter("Trainer.callbacks"))) if is_bound else []
+
+
+def _stop(processes: dict[Any, Any]) -> None:
+    """Each run saves first. One that is in an evaluation needs an answer to get that far."""
+    deadline = time.monotonic() + _SECONDS_TO_SAVE
+    try:
+        for process in processes.values():
+            process.terminate()
+        while any(x.is_alive() for x in processes.values()) and time.monotonic() < deadline:
+            for pipe in (pipe for pipe in processes if pipe.poll()):
+                with contextlib.suppress(EOFError, OSError):
+                    pipe.recv()
+                    pipe.send(False)
+            time.sleep(0.02)
+    finally:
+        for process in processes.values():
+            process.kill()
 
 
 def _answer(pipe: Any, job: Job, process: Any) -> Ending | None:

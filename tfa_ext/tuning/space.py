@@ -43,6 +43,23 @@ class Dimension(NamedTuple):
     def example(self) -> str:
         return f"{self.name} = {self.values[0]}"
 
+    @property
+    def size(self) -> float:
+        """How many values it has."""
+        if self.kind == "choice":
+            return len(self.values)
+        return self.values[1] - self.values[0] + 1 if "int" in self.kind else math.inf
+
+    def distribution(self) -> Any:
+        from optuna import distributions
+
+        if self.kind == "choice":
+            return distributions.CategoricalDistribution(self.values)
+        low, high = self.values
+        if "int" in self.kind:
+            return distributions.IntDistribution(int(low), int(high), log="log" in self.kind)
+        return distributions.FloatDistribution(low, high, log="log" in self.kind)
+
     def binding(self, trial: Any) -> str:
         """With the value that an Optuna trial has for it, which is drawn the first time."""
         if self.kind == "choice":

@@ -2,7 +2,7 @@
 
 import fcntl
 import json
-import re
+import math
 import socket
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,32 +11,19 @@ from typing import Any
 
 import numpy as np
 import optuna
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.samplers import PartialFixedSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState
 
 from tfa_ext import _seeds
 from tfa_ext._errors import InputError, require
-from tfa_ext._paths import write_atomically
-from tfa_ext.tuning.jobs import Ending, Job, Pool
+from tfa_ext.tuning import journal
+from tfa_ext.tuning.jobs import NUMBERS_PER_SEED, Ending, Job, Pool
 from tfa_ext.tuning.space import Dimension
+from tfa_ext.tuning.winner import Winner
 
 _FIRST_FRESH_SEED = 1000
 _TRIALS_BEFORE_PRUNING = 3
-
-
-class _FolderLock:
-    """For the journal. Optuna's own is a file that outlives a process which is killed."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    def acquire(self) -> bool:
-        self._file = self._path.open("ab")
-        fcntl.flock(self._file, fcntl.LOCK_EX)
-        return True
-
-    def release(self) -> None:
-        self._file.close()
+_PROPOSALS = 5
 
 
 class Study:
@@ -59,20 +46,24 @@ class Study:
         self._claims: dict[int, Any] = {}
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         warnings.filterwarnings("ignore", module="optuna|tfa_ext.tuning")
-        journal = folder / "study.log"
-        if storage is None:
-            lock: Any = _FolderLock(journal)
-            backend = JournalFileBackend(str(journal), lock)
+        self._winner = Winner(folder)
+        self._winner.require_writable()
+        kept_in = storage or journal.storage(folder / "study.log")
         try:
             self._study = optuna.create_study(
-                storage=storage or JournalStorage(backend),
-                pruner=optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING, n_warmup_steps=2),
+                storage=kept_in,
                 study_name=folder.resolve().name if storage else "sweep",
                 direction="maximize",
                 load_if_exists=True,
             )
         except Exception as error:  # Each database has its own.
             raise InputError(f"Cannot open the study: {str(error).splitlines()[0]}") from None
+        require(
+            self._study.directions == [optuna.study.StudyDirection.MAXIMIZE]
+            and ("identity" in self._study.user_attrs or not self._study.trials),
+            f"The storage has a study '{self._study.study_name}' that is no sweep of tfa_ext, or "
+            "does not maximise: give --root_dir another name.",
+        )
         now = json.loads(json.dumps(identity))
         if "identity" not in self._study.user_attrs:
             self._study.set_user_attr("identity", now)
@@ -118,18 +109,8 @@ class Study:
         errors = [ending.error for ending in endings if ending.error]
         require(not errors, f"Trial {best.number} won, but failed on a fresh seed: {errors[:1]}")
         scores = [ending.scores[0] for ending in endings]
-        config = (folder / f"seed_{seeds[0]}" / "config.gin").read_text("utf-8")
-        config = re.sub(r"(?m)^(\w+\.)*Trainer\.seed = .*\n", "", config)
-        text = (
-            f"# Trial {best.number} of a sweep. On fresh seeds it scored {np.mean(scores):.4g}.\n"
-        )
-        write_atomically(
-            self._folder / "best.gin", lambda file: file.write((text + config).encode())
-        )
         summary = {"trial": best.number, "bindings": chosen, "trial_score": best.value}
-        summary |= {"fresh_seeds": seeds, "fresh_scores": scores}
-        content = json.dumps(summary, indent=2).encode()
-        write_atomically(self._folder / "sweep.json", lambda file: file.write(content + b"\n"))
+        self._winner.write(summary | {"fresh_seeds": seeds, "fresh_scores": scores})
         print(
             f"Trial {best.number} won with {best.value:.4g}, and scores {np.mean(scores):.4g} on "
             f"fresh seeds. Its config is {self._folder / 'best.gin'}"
@@ -138,23 +119,61 @@ class Study:
     def _jobs(self, total: int) -> Iterator[Job]:
         for stored in self._study.get_trials(states=[TrialState.RUNNING]):
             is_local = stored.user_attrs.get("host") in (None, socket.gethostname())
-            if (is_local or self._folder_of(stored.number).exists()) and self._claim(stored.number):
-                yield self._job(optuna.Trial(self._study, stored._trial_id))
-        while (count := len(self._study.trials)) < total:
-            # A seed for each trial, so that a study that goes on does not draw the same again.
-            self._study.sampler = optuna.samplers.TPESampler(
-                n_startup_trials=min(max(total // 3, 4), 10),
-                seed=_seeds.derive(self._seeds[0], f"trial {count}"),
-                constant_liar=True,
-            )
-            trial = self._study.ask()
-            if self._claim(trial.number):
-                yield self._job(trial)
+            if is_local or self._folder_of(stored.number).exists():
+                yield from self._taken_up(stored.number, total)
+        size = math.prod(dimension.size for dimension in self._dimensions)
+        while len(self._study.trials) < total:
+            if len(self._tried()) >= size:
+                print(f"Each of the {size:.0f} settings has a trial.", flush=True)
+                return
+            yield from self._taken_up(self._study.ask().number, total)
+
+    def _taken_up(self, number: int, total: int) -> Iterator[Job]:
+        """The job of an open trial, unless another process has it or has just ended it."""
+        if not self._claim(number):
+            return
+        stored = self._study.trials[number]
+        if stored.state != TrialState.RUNNING:
+            self._claims.pop(number).close()
+            return
+        setting = self._untried_setting(stored, total) | stored.params
+        self._study.sampler = PartialFixedSampler(setting, RandomSampler())
+        yield self._job(optuna.Trial(self._study, stored._trial_id))
+
+    def _tried(self) -> set[tuple[Any, ...]]:
+        names = [dimension.name for dimension in self._dimensions]
+        whole = (trial for trial in self._study.trials if len(trial.params) == len(names))
+        return {tuple(trial.params[name] for name in names) for trial in whole}
+
+    def _untried_setting(self, stored: Any, total: int) -> dict[str, Any]:
+        """TPE's proposal, or where that keeps to settings that were tried, a random other one."""
+        # A seed for each trial, so that a study that resumes does not draw the same again.
+        seed = _seeds.derive(self._seeds[0], f"trial {stored.number}")
+        startup, tried = min(max(total // 3, 4), 10), self._tried()
+        samplers: list[Any] = [TPESampler(n_startup_trials=startup, seed=seed, constant_liar=True)]
+        for sampler in samplers * _PROPOSALS + [RandomSampler(seed)] * (100 * len(tried)):
+            setting = {
+                x.name: sampler.sample_independent(self._study, stored, x.name, x.distribution())
+                for x in self._dimensions
+            }
+            if tuple(setting.values()) not in tried:
+                break
+        return setting
+
+    def _is_behind(self, number: int, step: int) -> bool:
+        """Whether a run's best evaluation so far is below the finished trials' median at `step`."""
+        trials, seed = self._study.get_trials(deepcopy=False), step // NUMBERS_PER_SEED
+        scores = trials[number].intermediate_values
+        own = [x for at, x in scores.items() if at // NUMBERS_PER_SEED == seed and at <= step]
+        finished = [x.intermediate_values for x in trials if x.state == TrialState.COMPLETE]
+        theirs = [each[step] for each in finished if step in each]
+        is_time = len(own) >= 2 and len(finished) >= _TRIALS_BEFORE_PRUNING
+        return bool(is_time and theirs and max(own) < np.median(theirs))
 
     def _job(self, trial: Any) -> Job:
         def prunes(step: int, score: float) -> bool:
             trial.report(score, step)
-            return bool(trial.should_prune())
+            return self._is_behind(trial.number, step)
 
         trial.set_user_attr("host", socket.gethostname())
         chosen = [dimension.binding(trial) for dimension in self._dimensions]
