@@ -150,3 +150,19 @@ def test_the_tasks_own_methods_are_found(workers):
         UpdateSchedule(presets.dqn(*specs, network=linear()), transforms=[Hindsight()])
     with pytest.raises(InputError, match="off-policy"):
         UpdateSchedule(presets.vpg(*specs), transforms=[Hindsight(0.5, reward)])
+
+
+def test_an_end_near_the_goal_is_noticed_under_a_shaped_reward():
+    def shaped(achieved, desired, info):
+        distance = np.abs(achieved - desired).sum(-1)
+        return (distance < 0.1) - 0.1 * distance
+
+    random, walks = np.random.default_rng(0), []
+    for goal in random.uniform(5, 9, 30):
+        rows = FORMAT.unpack(
+            episode([*random.uniform(0, 4, 4), goal + random.uniform(0, 0.09)], goal, 0)
+        )
+        rows.reward[:-1] = shaped(*(rows.observation[x][1:] for x in GOALS), {})
+        walks.append(FORMAT.pack(rows))
+    with pytest.raises(InputError, match="needs compute_terminated"):
+        relabelled(walks, Hindsight(1.0, shaped))

@@ -9,11 +9,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from typing import Any
 
 from tfa_ext._errors import InputError
 
 _log = logging.getLogger("tfa_ext")
+READY = "The server is ready on port"
 _SECONDS_TO_SAVE = 3.5
 _MOST_RESTARTS_A_MINUTE = 5
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -55,20 +55,23 @@ class _Role:
         return InputError(f"The {self.name} failed: {self.said().rpartition('error: ')[2]}")
 
 
-def supervise(flags: Sequence[str], actors: int, port: int | None) -> int:
+def supervise(
+    flags: Sequence[str], server_flags: Sequence[str], actors: int, port: int | None
+) -> int:
     """`flags` go to every role. Returns the learner's exit status."""
     port, roles = port or _free_port(), []
     clients = [*flags, f"--replay_buffer_server_address=127.0.0.1:{port}"]
-    signal.signal(signal.SIGTERM, _raise_exit)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A script's `&` leaves it ignored.
+    unwind_on_signals()
     try:
-        roles.append(server := _Role("server", ["server", *flags, f"--port={port}", "--stay"]))
+        roles.append(
+            server := _Role("server", ["server", *flags, *server_flags, f"--port={port}", "--stay"])
+        )
         # The server builds the whole config, so a mistake in it is reported once, not by each role.
-        while "Reverb listens" not in server.said():
+        while READY not in server.said():
             if server.process.poll() is not None:
                 raise server.failure()
             time.sleep(0.05)
-        print(server.said(), file=sys.stderr)
+        print(server.said().partition(READY)[0], end="", file=sys.stderr)
         roles.append(_Role("learner", ["learner", *clients, f"--actors={actors}"], is_shown=True))
         roles += [_Role(f"actor {i}", ["actor", *clients, f"--task={i}"]) for i in range(actors)]
         return _watch(*roles)
@@ -111,9 +114,11 @@ def _stop(roles: list[_Role]) -> None:
 
 
 def _free_port() -> int:
-    with socket.create_server(("", 0)) as probe:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
 
 
-def _raise_exit(number: int, _: Any) -> None:
-    sys.exit(128 + number)
+def unwind_on_signals() -> None:
+    """Makes SIGTERM an exception, as Ctrl-C is, so that a parent can let its children save."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A script's `&` leaves it ignored.

@@ -3,6 +3,7 @@
 import tfa_ext._libraries  # noqa: F401
 
 from tfa_ext.replay.base import Memory, Sample
+from tfa_ext.replay.connection import start_server
 from tfa_ext.replay.hindsight import Hindsight
 from tfa_ext.replay.observer import ReverbObserver
 from tfa_ext.replay.prioritized import PrioritizedMemory
@@ -21,4 +22,5 @@ __all__ = [
     "Sample",
     "Transform",
     "UniformMemory",
+    "start_server",
 ]

@@ -7,6 +7,7 @@ import collections
 import concurrent.futures
 import itertools
 import logging
+import os
 import queue
 import re
 import socket
@@ -20,6 +21,7 @@ import tensorflow as tf
 
 from tfa_ext import _stack
 from tfa_ext._errors import InputError, require
+from tfa_ext.replay import loopback
 
 _Result = TypeVar("_Result")
 _log = logging.getLogger("tfa_ext")
@@ -37,12 +39,22 @@ def import_reverb() -> Any:
     return reverb
 
 
-def start_server(tables: Sequence[Any], port: int | None, folder: Path | None) -> Any:
-    """Loads the checkpoint in `folder`, which must hold nothing else: Reverb deletes the rest."""
-    reverb = import_reverb()
+def start_server(
+    tables: Sequence[Any],
+    port: int | None = None,
+    folder: str | os.PathLike | None = None,
+    allow_network: bool = False,
+) -> Any:
+    """Returns a `reverb.Server` that answers only at `localhost`, unless `allow_network`.
+
+    It loads the checkpoint in `folder`, which must hold nothing else: Reverb deletes the rest.
+    """
+    reverb, folder = import_reverb(), None if folder is None else Path(folder)
     if port is not None:  # Reverb would share a taken port in silence.
         try:
-            socket.create_server(("", port)).close()
+            with socket.socket() as probe:
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                probe.bind(("", port))
         except (OSError, OverflowError) as error:
             raise InputError(f"Port {port} cannot be used ({error}): choose another.") from None
     entries = sorted(folder.iterdir()) if folder and folder.is_dir() else []
@@ -53,14 +65,21 @@ def start_server(tables: Sequence[Any], port: int | None, folder: Path | None) -
         server = reverb.Server(tables, port, checkpointer)
     except (ValueError, RuntimeError) as error:
         raise InputError(f"The replay in '{folder}' is damaged or another run's: {error}") from None
-    is_private = [name for _, name in socket.if_nameindex()] == ["lo"]
-    _log.warning(
-        "Reverb listens on port %d of every interface, with no authentication. %s",
-        server.port,
-        "This run has only a loopback network, so nothing outside can reach it."
-        if is_private
-        else "Anyone who reaches it can read and change the data: shield it with a firewall.",
-    )
+    if allow_network:
+        _log.warning(
+            "Reverb listens on port %d of every interface, with no authentication. Anyone who "
+            "reaches it can read and change the data: shield it with a firewall.",
+            server.port,
+        )
+        return server
+    try:
+        loopback.confine(server.port)
+    except OSError as error:
+        server.stop()
+        raise InputError(
+            f"This system cannot keep a Reverb server off the network ({error}), as Linux can from "
+            "5.7 on. Behind a firewall, give --allow_network or ReverbStore.allow_network = True."
+        ) from None
     return server
 
 
@@ -79,7 +98,8 @@ class Connection:
         while not self._connects():
             require(
                 time.monotonic() < deadline,
-                f"No Reverb server answers at {address}: start one, or check the address.",
+                f"No Reverb server answers at {address}: start one, or check the address. "
+                "Other machines reach a `tfa-ext server` only if it has --allow_network.",
             )
         self._calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=_work, args=[self._calls], daemon=True).start()

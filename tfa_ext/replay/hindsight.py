@@ -15,7 +15,8 @@ from tfa_ext.replay.transforms import Episodes, Transform
 from tfa_ext.schedules import require_fraction
 
 _ACHIEVED, _DESIRED = "achieved_goal", "desired_goal"
-_CALLS_BETWEEN_CHECKS = 50
+_CALLS_BETWEEN_CHECKS, _LEAST_COINCIDENCE = 50, 1e-4
+_ENDS_AT_THE_GOAL = "Reaching the goal ends the episode, so Hindsight needs compute_terminated."
 
 
 @configurable
@@ -81,6 +82,7 @@ class Hindsight(Transform):
         )
         self._reward = _ForBatches(reward)
         self._terminated = _ForBatches(terminated) if terminated else None
+        self._nearest = _NearestSteps()
 
     def __call__(self, windows: np.ndarray, episodes: Episodes) -> None:
         is_own = self._own_rows(windows)
@@ -88,6 +90,11 @@ class Hindsight(Transform):
         is_step = (windows["step_type"] != LAST)[:, :-1] & is_own[:, :-1]
         if self._calls % _CALLS_BETWEEN_CHECKS == 0:
             self._check(windows, is_step & is_own[:, 1:])
+        if self._terminated is None:
+            is_whole = is_step & is_own[:, 1:]
+            has_ended = windows["discount"][:, :-1][is_whole] == 0
+            self._nearest.add(*self._goals(windows, is_whole), has_ended)
+            require(not self._nearest.have_all_ended(), _ENDS_AT_THE_GOAL)
         self._calls += 1
         remaining, random = episodes.remaining(), episodes.random
         is_chosen = (random.random(len(windows)) < self._share) & (remaining > 0)
@@ -145,8 +152,36 @@ class Hindsight(Transform):
             has_ended = windows["discount"][:, :-1][is_step] == 0
             require(
                 not (is_reached.any() and has_ended[is_reached].all() and is_reached.sum() > 1),
-                "Reaching the goal ends the episode, so Hindsight needs compute_terminated.",
+                _ENDS_AT_THE_GOAL,
             )
+
+
+class _NearestSteps:
+    """Notices that an episode ends whenever it comes near its goal, whatever the reward's shape."""
+
+    def __init__(self) -> None:
+        self._nearest_going_on, self._ended, self._steps = np.inf, 0, 0
+        self._nearer_ends: dict[bytes, float] = {}  # By their goals, as a step is drawn many times.
+
+    def add(self, achieved: Any, desired: Any, has_ended: np.ndarray) -> None:
+        if not has_ended.size:
+            return
+        goals = [
+            np.hstack([x.reshape(len(x), -1) for x in tf.nest.flatten(goal)]).astype(float)
+            for goal in (achieved, desired)
+        ]
+        distances = np.linalg.norm(goals[0] - goals[1], axis=1)
+        self._ended, self._steps = self._ended + has_ended.sum(), self._steps + has_ended.size
+        self._nearest_going_on = distances[~has_ended].min(initial=self._nearest_going_on)
+        if self._ended < self._steps:
+            ends = dict(zip(map(bytes, np.hstack(goals)[has_ended]), distances[has_ended]))
+            both = (self._nearer_ends | ends).items()
+            self._nearer_ends = {step: x for step, x in both if x < self._nearest_going_on}
+
+    def have_all_ended(self) -> bool:
+        """Whether more of the very nearest steps are true ends than coincidence would give."""
+        share = max(self._ended / max(self._steps, 1), 0.1)
+        return share ** len(self._nearer_ends) < _LEAST_COINCIDENCE
 
 
 class _ForBatches:

@@ -20,10 +20,11 @@ class ReverbStore:
 
     Args:
       address: of a running `tfa-ext server`. Without one, the run starts a server in its own
-        process, which listens on every interface with no authentication.
+        process, which only this machine can reach.
       port: for that server; any free one by default.
       name: tells apart runs that have the same config. Table names hold a hash of both.
       wait_seconds: for the server at `address` to come up.
+      allow_network: let that server listen on every interface. It has no authentication.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class ReverbStore:
         port: int | None = None,
         name: str = "",
         wait_seconds: int = 6,
+        allow_network: bool = False,
     ) -> None:
         import_reverb()
         require(not (address and port), "port is for a server that the run starts: drop one.")
@@ -39,6 +41,7 @@ class ReverbStore:
         settings = json.dumps([name, bindings.settings()], sort_keys=True)
         self._run = hashlib.sha256(settings.encode()).hexdigest()[:12]
         self._server: Any = None
+        self._allows_network = allow_network
         self._links = contextlib.ExitStack()
 
     def table_name(self, kind: str) -> str:
@@ -48,7 +51,9 @@ class ReverbStore:
         """A server that this starts keeps its checkpoints in `folder`/replay."""
         if self.address is None:
             folder = folder and self._links.enter_context(_paths.literal(folder))
-            self._server = start_server(tables, self._port, folder and folder / "replay")
+            self._server = start_server(
+                tables, self._port, folder and folder / "replay", self._allows_network
+            )
         address = self.address or f"127.0.0.1:{self._server.port}"
         connection = Connection(address, self.wait_seconds)
         connection.require_tables(tables)
