@@ -43,8 +43,11 @@ def read_hdf5(path: Path) -> Recording:
     import h5py
 
     require(h5py.is_hdf5(path), f"'{path}' is no HDF5 file.")
-    with h5py.File(path) as file:
-        return read(file, path)
+    try:
+        with h5py.File(path) as file:
+            return read(file, path)
+    except (OSError, RuntimeError, KeyError) as error:
+        raise InputError(f"'{path}' is damaged: {error!s:.200}") from None
 
 
 def read(given: Mapping[str, Any], source: Any = "the arrays") -> Recording:

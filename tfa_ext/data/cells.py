@@ -27,14 +27,18 @@ class Numbers:
         self._decimal: set[str] = set()
 
     def read(self, column: pa.Array, where: Where, may_be_empty: bool) -> np.ndarray:
-        """[rows, entries] of finite float64, or with `may_be_empty`, NaN for an empty cell."""
+        """[rows, entries] of finite float64, or with `may_be_empty`, NaN for an empty cell.
+
+        Lists that are all missing have no entries.
+        """
+        column = plain(column)
         rows, kind = len(column), column.type
         if not may_be_empty and column.null_count:
             raise InputError(f"{where(_first(column.is_null()))} is empty.")
-        if pa.types.is_nested(kind) and hasattr(kind, "value_type"):
+        if pa.types.is_null(kind):
+            return np.zeros((rows, 0))
+        if pa.types.is_nested(kind) and hasattr(kind, "value_type") and not pa.types.is_map(kind):
             return self._lists(column, where, may_be_empty)
-        if pa.types.is_dictionary(kind):
-            column = column.dictionary_decode()
         if is_text(column):
             numbers = self._parsed(column, where)
         elif pa.types.is_temporal(kind) or not _can_cast(column):
@@ -70,7 +74,9 @@ class Numbers:
     def _lists(self, column: pa.Array, where: Where, may_be_empty: bool) -> np.ndarray:
         lengths = pc.list_value_length(column).fill_null(-1).to_numpy()
         rows, width = np.flatnonzero(lengths >= 0), max(lengths.max(), 1)
-        usual = lengths[rows[0]] if rows.size else width
+        if not rows.size:
+            return np.zeros((len(column), 0))
+        usual = lengths[rows[0]]
         for row in rows[(lengths[rows] != usual) | (lengths[rows] == 0)][:1]:
             raise InputError(f"{where(row)} has {lengths[row]} entries, unlike the other rows.")
         inner = self.read(column.flatten(), lambda i: where(rows[i // width]), may_be_empty)
@@ -107,6 +113,15 @@ class Numbers:
             self._first.setdefault(mark, (where, row, shown))
             if not pc.all(pc.match_substring_regex(cells.filter(has_mark), _THOUSANDS)).as_py():
                 self._decimal.add(mark)
+
+
+def plain(column: pa.Array) -> pa.Array:
+    """The values themselves, however Arrow has encoded them."""
+    if isinstance(column, pa.ExtensionArray):
+        return plain(column.storage)
+    if pa.types.is_dictionary(column.type):
+        return plain(column.dictionary_decode())
+    return column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
 
 
 def is_text(column: pa.Array) -> bool:

@@ -26,11 +26,10 @@ class Coverage:
         self._network = Ensemble(1, features.size, 1, self._loss)
         self._network.fit(self._draw, _STEPS, random)
 
-    def is_uncovered(self, actions: Packed) -> np.ndarray:
+    def is_uncovered(self, rows: LoggedRows, actions: Packed) -> np.ndarray:
         """[rows], given an action for each."""
         logits = [
-            self._logits(self._rows.situations(block), taken(actions, block))
-            for block in self._rows.blocks()
+            self._logits(rows.situations(block), taken(actions, block)) for block in rows.blocks()
         ]
         return np.concatenate(logits) < math.log(_RAREST)
 

@@ -27,7 +27,7 @@ class ReturnEstimates(NamedTuple):
       fitted_q: its interval shows sampling and fitting, but not what a network cannot represent.
       importance_sampling: None without probabilities, or if no episode follows the policy far.
       doubly_robust, effective_sample_size: None without probabilities.
-      episodes, weighted_episodes: how many there are, and how many the last three use.
+      episodes, weighted_episodes: how many there are, and how many the policy's estimates use.
       uncovered_share: of the policy's discounted steps, those whose action the logs hardly take.
     """
 
@@ -47,7 +47,8 @@ class ReturnEstimates(NamedTuple):
         return self.uncovered_share <= MOST_UNCOVERED
 
     def __str__(self) -> str:
-        what = f"Return at a discount of {self.discount:g} over at most {self.horizon:,} steps"
+        discounted = f" at a discount of {self.discount:g}" * (self.discount != 1)
+        what = f"Return{discounted} over at most {self.horizon:,} steps"
         lines = [
             f"{what if self.horizon > 1 else 'Reward'}, from {self.episodes:,} episodes, with 95% "
             "intervals:",
@@ -58,15 +59,16 @@ class ReturnEstimates(NamedTuple):
             lines.append("Importance sampling needs the probability of each logged action.")
         else:
             none = "none: no logged episode follows the policy for long enough"
-            which = " that training held out" * (self.weighted_episodes < self.episodes)
             lines += [
                 f"  Importance sampling   {self.importance_sampling or none}",
                 f"  Doubly robust         {self.doubly_robust}",
                 f"The effective sample size is {size:,.1f}, of {self.weighted_episodes:,} "
-                f"episodes{which}."
-                + " That is too few to trust those two."
-                * (size < FEWEST_EFFECTIVE),
+                "episodes." + " That is too few to trust those two." * (size < FEWEST_EFFECTIVE),
             ]
+        if self.weighted_episodes < self.episodes:
+            lines.append(
+                f"The estimates use the {self.weighted_episodes:,} that training held out."
+            )
         return "\n".join(lines if self.is_covered else [*lines, uncovered(self.uncovered_share)])
 
 

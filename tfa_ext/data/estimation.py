@@ -24,7 +24,7 @@ _NEGLIGIBLE, _MOST_UNSEEN, _EXAMPLES, _PAIRS = 1e-4, 0.05, 4096, 4
 
 @configurable
 def estimate_return(
-    policy: Any, dataset: Any, *, discount: float = 0.99, held_out: Any = None, seed: int = 0
+    policy: Any, dataset: Any, *, discount: float = 1.0, held_out: Any = None, seed: int = 0
 ) -> ReturnEstimates:
     """Estimates what a `TFPolicy` without memory would earn, from a `Dataset` alone.
 
@@ -36,21 +36,34 @@ def estimate_return(
 
     Args:
       held_out: a part of `dataset.split`. If the policy was trained on the rest, which would
-        flatter it, those two use only this part.
+        flatter it, its estimates use only this part.
     """
-    return Judge(policy, dataset, discount, _PAIRS, seed).estimates(held_out)
+    return Judge(policy, dataset, held_out, discount, _PAIRS, seed).estimates()
 
 
 class Judge:
     """Judges a policy as its weights are at each call. What the logs alone decide is done once."""
 
     def __init__(
-        self, policy: TFPolicy, dataset: Dataset, discount: float, pairs: int, seed: int
+        self,
+        policy: TFPolicy,
+        dataset: Dataset,
+        held_out: Dataset | None,
+        discount: float,
+        pairs: int,
+        seed: int,
     ) -> None:
         require(isinstance(dataset, Dataset), "Give the logs as data.load returns them.")
         require(0 <= discount <= 1, f"The discount must be in [0, 1], not {discount}.")
+        self._all = self._rows = rows = LoggedRows(dataset, policy)
+        if held_out is not None and held_out.episodes:
+            held, spans = Spans(held_out), rows.spans
+            require(
+                held.recording is spans.recording and np.isin(held.numbers, spans.numbers).all(),
+                "held_out must come from the dataset's own split.",
+            )
+            dataset, self._rows = held_out, LoggedRows(held_out, policy)
         self._policy, self._dataset, self._seed = policy, dataset, seed
-        self._rows = rows = LoggedRows(dataset, policy)
         self._discount, self._longest = discount, int(rows.spans.lengths.max())
         faded = math.log(_NEGLIGIBLE) / math.log(discount) if 0 < discount < 1 else discount * 2**62
         self._horizon = min(self._longest, int(faded) + 1)
@@ -59,53 +72,45 @@ class Judge:
         examples = rows.situations(some), taken(rows.actions, some)
         features = Features(rows.situation_spec, rows.layout, examples)
         self._coverage = Coverage(rows, features, random)
-        self._q = FittedQ(dataset, rows, features, pairs, discount, self._horizon)
+        self._q = FittedQ(self._rows, features, pairs, discount, self._horizon)
 
     def start_values(self, wants_chances: bool = False) -> tuple[np.ndarray, float]:
         """Fits Q. Returns V of each first step, [members, episodes, K], and the uncovered share."""
         rows = self._rows
         self._actions, self._chances = decide(self._policy, rows, self._seed, wants_chances)
-        flags = self._coverage.is_uncovered(self._actions)
+        flags = self._coverage.is_uncovered(rows, self._actions)
         self._q.fit(self._actions, flags, np.random.default_rng([self._seed % 2**63, 1]))
         values = self._q.values(rows.firsts, self._actions)
         later, steps = values[..., -2:].mean((0, 1))
         share = (flags[rows.firsts].mean() + later) / max(steps, 1)
         return values[..., :-2].astype(np.float64), float(min(share, 1))
 
-    def estimates(self, held_out: Dataset | None) -> ReturnEstimates:
-        spans, everything = self._rows.spans, np.arange(self._dataset.episodes)
+    def estimates(self) -> ReturnEstimates:
         values, uncovered = self.start_values(self._dataset.has_probabilities)
         by_member, by_start = values.mean(1), values.mean(0)
         spread = np.sqrt(np.mean(np.square(by_member[::2] - by_member[1::2]), 0)) / 2
         half = student_quantile(len(values) // 2) * spread
         half = np.hypot(half, half_interval(by_start) if len(by_start) > 1 else np.inf)
-        logged = self._weighted(everything, 1.0).sum(self._rewards(self._steps(everything)))
-        chosen, weighted = everything, (None, None, None)
-        if held_out is not None and held_out.episodes:
-            held = Spans(held_out)
-            is_part = (
-                held.recording is spans.recording and np.isin(held.numbers, spans.numbers).all()
-            )
-            require(is_part, "held_out must come from the dataset's own split.")
-            chosen = np.searchsorted(spans.numbers, held.numbers)
+        logged = self._weighted(self._all, 1.0).sum(_rewards(self._all))
+        weighted = None, None, None
         if self._chances is not None:
-            weighted = self._by_importance(chosen, half)
-            uncovered = max(uncovered, self._unsupported(self._steps(everything)))
+            weighted = self._by_importance(half)
+            uncovered = max(uncovered, self._unsupported())
         return ReturnEstimates(
             _estimate(logged.value, logged.half_width),
             _estimate(by_member.mean(0), half),
             *weighted,
-            episodes=len(everything),
-            weighted_episodes=len(chosen),
+            episodes=len(self._all.firsts),
+            weighted_episodes=len(self._rows.firsts),
             uncovered_share=uncovered,
             discount=self._discount,
             horizon=self._longest,
         )
 
-    def _by_importance(self, episodes: np.ndarray, fitted_half: np.ndarray) -> tuple[Any, Any, Any]:
-        rows, steps = self._rows, self._steps(episodes)
-        weighted = self._weighted(episodes, self._ratios(steps))
-        rewards, strangers = self._rewards(steps), self._q.strangers()
+    def _by_importance(self, fitted_half: np.ndarray) -> tuple[Any, Any, Any]:
+        rows, steps = self._rows, _steps(self._rows)
+        weighted = self._weighted(rows, self._ratios())
+        rewards, strangers = _rewards(rows), self._q.strangers()
 
         def q(at: np.ndarray, actions: Packed) -> np.ndarray:
             """[pairs, len(at), K]."""
@@ -120,7 +125,7 @@ class Judge:
         errors[:, is_last & ~is_over & ~rows.spans.has_final[episode]] = 0
         plain = weighted.sum(rewards)
         # Each split gives an estimate. Their spread counts too (Chernozhukov et al., 2018).
-        robust = list(map(weighted.sum, errors, q(rows.firsts[episodes], self._actions)))
+        robust = list(map(weighted.sum, errors, q(rows.firsts, self._actions)))
         values, halves = (np.array([each[i] for each in robust]) for i in (0, 1))
         squares = (
             np.mean(halves**2, 0) + 1.96**2 * values.var(0) + (plain.unseen * fitted_half) ** 2
@@ -131,36 +136,37 @@ class Judge:
             weighted.effective_size,
         )
 
-    def _unsupported(self, steps: np.ndarray) -> float:
-        """Ratios average 1, less the policy's chance of actions that could not have been logged."""
-        ratios = self._ratios(steps)
-        if self._rows.layout.has_reals or len(steps) < 2:
+    def _unsupported(self) -> float:
+        """Ratios average 1, less the policy's probability of actions that no log could hold."""
+        ratios = self._ratios()
+        if self._rows.layout.has_reals or len(ratios) < 2:
             return 0.0
         return float(1 - ratios.mean() - 2 * half_interval(ratios))
 
-    def _steps(self, episodes: np.ndarray) -> np.ndarray:
+    def _ratios(self) -> np.ndarray:
         rows = self._rows
-        is_step = rows.time < rows.spans.lengths[rows.episode]
-        return np.flatnonzero(is_step & np.isin(rows.episode, episodes))
-
-    def _logged(self, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        return values[self._rows.spans.index(self._rows.episode[steps], self._rows.time[steps])]
-
-    def _rewards(self, steps: np.ndarray) -> np.ndarray:
-        rewards = self._logged(rewards_of(self._rows.spans.recording.steps), steps)
-        return rewards.reshape(len(steps), -1).astype(np.float64)
-
-    def _ratios(self, steps: np.ndarray) -> np.ndarray:
-        logged = self._logged(self._rows.spans.recording.steps["probability"], steps)
-        return self._chances[steps] / logged
-
-    def _weighted(self, episodes: np.ndarray, ratios: Any) -> WeightedEpisodes:
-        lengths, terminated = (
-            self._rows.spans.lengths[episodes],
-            self._rows.spans.terminated[episodes],
+        return self._chances[_steps(rows)] / _at_steps(
+            rows, rows.spans.recording.steps["probability"]
         )
+
+    def _weighted(self, rows: LoggedRows, ratios: Any) -> WeightedEpisodes:
+        lengths, terminated = rows.spans.lengths, rows.spans.terminated
         ratios = np.broadcast_to(ratios, lengths.sum())
         return WeightedEpisodes(lengths, terminated, ratios, self._discount, self._horizon)
+
+
+def _steps(rows: LoggedRows) -> np.ndarray:
+    return np.flatnonzero(rows.time < rows.spans.lengths[rows.episode])
+
+
+def _at_steps(rows: LoggedRows, logged: np.ndarray) -> np.ndarray:
+    steps = _steps(rows)
+    return logged[rows.spans.index(rows.episode[steps], rows.time[steps])]
+
+
+def _rewards(rows: LoggedRows) -> np.ndarray:
+    rewards = _at_steps(rows, rewards_of(rows.spans.recording.steps))
+    return rewards.reshape(len(rewards), -1).astype(np.float64)
 
 
 def _estimate(value: np.ndarray, half: np.ndarray) -> Estimate:

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfa_ext import _paths
+from tfa_ext import _outputs, _paths
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import InputError, require
 from tfa_ext._tensors import Nest
@@ -66,6 +66,12 @@ def load(
 load = configurable(load, "load_data")
 
 
+def output_path(name: str | os.PathLike) -> Path:
+    """Where logs of that name go."""
+    path = Path(name)
+    return path if path.suffix else minari.with_version(path)
+
+
 def require_writable(path: Path) -> None:
     """Logs are never replaced."""
     suffix = path.suffix.lower()
@@ -74,6 +80,7 @@ def require_writable(path: Path) -> None:
         f"'{path}' must end in .npz, .csv, .tsv, .parquet or .tfrecord, or for a Minari dataset "
         "name a folder without a suffix.",
     )
+    _outputs.require_outside_runs(path)
     for each in (path, *[tfrecords.spec_file(path)] * (suffix in _TFRECORD)):
         require(not os.path.lexists(each), f"'{each}' exists already: choose a new name.")
     if suffix in (*_TEXT, *_PARQUET):
@@ -89,7 +96,7 @@ def write(recording: Recording, path: Path) -> None:
         partial = Path(holder, path.name)
         if not suffix:
             partial.mkdir()
-            minari.write(recording, partial, path.name)
+            minari.write(recording, partial, minari.id_of(path))
         elif suffix in _TFRECORD:
             tfrecords.write(*_as_rows(recording), partial)
         else:
@@ -103,6 +110,8 @@ def write(recording: Recording, path: Path) -> None:
 
 
 def _read(path: Path, columns: Any, specs: Mapping[str, Nest], known: Sequence[str]) -> Recording:
+    if not (path.exists() or path.suffix) and Path(f"{path}-v0").is_dir():
+        path = Path(f"{path}-v0")  # As `record` names it.
     require(path.exists(), f"There are no logs at '{path}'.")
     if folder := minari.folder_of(path):
         return minari.read(folder)

@@ -20,6 +20,7 @@ from tfa_ext.networks import encoding
 
 _SLACK = 1e-5  # Of a float action's range, by which rounding may have taken it past a bound.
 _MOST_ACTIONS = 2**16
+_EXACT_BELOW, _INEXACT = 2**53, "is too large to be read exactly: number the values from 0"
 
 
 def by_role(time_step_spec: TimeStep | None, action_spec: Nest) -> dict[str, Nest]:
@@ -111,6 +112,7 @@ def _action_spec(steps: Mapping[str, Nest], lowest: int, place: Any) -> Nest:
             return tensor_spec.BoundedTensorSpec(
                 shape, tf.float32, *np.reshape([low, high], (2, *shape))
             )
+        refuse_where(np.abs(flat, dtype=float) >= _EXACT_BELOW, flat, where, _INEXACT)
         shape = shape if low.size > 1 else ()
         if mask is not None and (mask.ndim > 2 or not shape):
             width = mask.shape[-1]
@@ -118,7 +120,7 @@ def _action_spec(steps: Mapping[str, Nest], lowest: int, place: Any) -> Nest:
             high = low + width - 1
         require(
             (high - low).max() < _MOST_ACTIONS,
-            f"The actions are whole numbers from {low.min():g} to {high.max():g}, too many for "
+            f"The actions are whole numbers from {low.min():.0f} to {high.max():.0f}, too many for "
             "choices: give their spec, by --env or as action_spec.",
         )
         return tensor_spec.BoundedTensorSpec(shape, tf.int64, *np.reshape([low, high], (2, *shape)))
@@ -179,10 +181,12 @@ def _cast(flat: np.ndarray, spec: tf.TensorSpec, role: str, where: Any) -> np.nd
             refuse(~np.isfinite(cast[block]), "is not a finite number")
         else:
             refuse(cast[block] != flat[block], f"is not a value of {dtype}, as the {role} must be")
+            if flat.dtype == np.float64:
+                refuse(np.abs(flat[block]) >= _EXACT_BELOW, _INEXACT)
         if is_bounded:
             with np.errstate(over="ignore"):
                 is_outside = (cast[block] < low - slack) | (cast[block] > high + slack)
-            refuse(is_outside, f"is outside the {role}'s bounds, {low.min():g} to {high.max():g}")
+            refuse(is_outside, f"is outside the {role}'s bounds, {low.min()!s} to {high.max()!s}")
     return cast.reshape(len(cast), *spec.shape)
 
 

@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,9 +21,11 @@ from tfa_ext.data import episodes
 from tfa_ext.data.arrays import paths_and_leaves
 from tfa_ext.data.episodes import Recording
 from tfa_ext.data.piles import Pile
+from tfa_ext.networks.encoding import category_count
 
 _METADATA, _MAIN = "metadata.json", "main_data.hdf5"
 _VERSION, _CACHE_BYTES = "0.5.3", 2**19
+_VERSION_FOR_IMAGES = "0.5.4"  # Earlier ones take every image for a JPEG.
 # The infos have an entry for the reset, and then one for each step.
 _PATHS = {
     "observation": "observations",
@@ -38,6 +42,22 @@ def folder_of(path: Path) -> Path | None:
     """The folder with the metadata, given the dataset's own, that one, or its main file."""
     candidates = [path.parent] if path.name == _MAIN else [path / "data", path]
     return next((folder for folder in candidates if (folder / _METADATA).is_file()), None)
+
+
+def with_version(path: Path) -> Path:
+    """Minari lists no dataset of a folder in which one has another form of id."""
+    require(
+        re.fullmatch(r"[-\w]+", path.name),
+        f"A Minari dataset's name has only letters, digits, - and _, unlike '{path.name}'.",
+    )
+    return path if re.search(r".-v\d+$", path.name) else path.with_name(f"{path.name}-v0")
+
+
+def id_of(path: Path) -> str:
+    """Inside Minari's own folder of datasets, the folders above a dataset are part of its id."""
+    home = os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari/datasets"
+    path, home = path.resolve(), Path(home).resolve()
+    return path.relative_to(home).as_posix() if path.is_relative_to(home) else path.name
 
 
 def read(folder: Path) -> Recording:
@@ -80,9 +100,12 @@ def write(recording: Recording, folder: Path, name: str) -> None:
             for role, nest in values.items():
                 for path, leaf in paths_and_leaves(nest):
                     group[_path_of(role, path)] = leaf
-    metadata = {"dataset_id": name, "data_format": "hdf5", "minari_version": _VERSION}
+    specs = tf.nest.flatten([recording.specs[role] for role in ("observation", "action")])
+    has_images = any(spec.dtype == tf.uint8 and spec.shape.rank in (2, 3) for spec in specs)
+    version = _VERSION_FOR_IMAGES if has_images else _VERSION
+    metadata = {"dataset_id": name, "data_format": "hdf5", "minari_version": version}
     metadata |= {
-        f"{x}_space": json.dumps(_space(recording.specs[x])) for x in ("observation", "action")
+        f"{x}_space": json.dumps(_space(recording.specs[x], x)) for x in ("observation", "action")
     }
     counts = {"total_episodes": len(ends), "total_steps": int(ends[-1]), "jpeg_encoding": False}
     (folder / _METADATA).write_text(json.dumps(metadata | counts), "utf-8")
@@ -175,17 +198,27 @@ def _spec(space: Mapping[str, Any]) -> Nest:
     return tensor_spec.BoundedTensorSpec(space["shape"], space["dtype"], *bounds)
 
 
-def _space(spec: Nest) -> dict[str, Any]:
+def _space(spec: Nest, role: str) -> dict[str, Any]:
+    """Bounded whole numbers are discrete if they are actions, or observed as categories or bits."""
     if isinstance(spec, Mapping):
-        return {"type": "Dict", "subspaces": {key: _space(part) for key, part in spec.items()}}
+        return {
+            "type": "Dict",
+            "subspaces": {key: _space(part, role) for key, part in spec.items()},
+        }
     if tf.nest.is_nested(spec):
-        return {"type": "Tuple", "subspaces": list(map(_space, spec))}
+        return {"type": "Tuple", "subspaces": [_space(part, role) for part in spec]}
     limits = (0, 1) if spec.dtype == tf.bool else (spec.dtype.min, spec.dtype.max)
     low, high = (
         np.broadcast_to(getattr(spec, name, limit), spec.shape).tolist()
         for name, limit in zip(("minimum", "maximum"), limits)
     )
-    if spec.dtype == tf.int64 and not spec.shape.rank and hasattr(spec, "maximum"):
-        return {"type": "Discrete", "dtype": "int64", "start": low, "n": high - low + 1}
-    shape = spec.shape.as_list()
+    shape, counts = spec.shape.as_list(), (np.array(high, object) - low + 1)
+    if spec.dtype.is_integer and hasattr(spec, "maximum"):
+        if not shape and (spec.dtype == tf.int64 or role == "action"):
+            return {"type": "Discrete", "dtype": "int64", "start": low, "n": counts}
+        if shape and spec.dtype == tf.int8 and not np.any(low) and np.all(counts == 2):
+            return {"type": "MultiBinary", "n": shape if shape[1:] else shape[0]}
+        if shape and (role == "action" or (spec.dtype == tf.int64 and category_count(spec))):
+            counted = {"nvec": counts.tolist(), "start": low}
+            return {"type": "MultiDiscrete", "dtype": spec.dtype.name, **counted}
     return {"type": "Box", "dtype": spec.dtype.name, "shape": shape, "low": low, "high": high}

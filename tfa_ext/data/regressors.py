@@ -52,6 +52,8 @@ class Ensemble:
     `loss` maps a batch to a scalar. `fit` starts afresh each time, but compiles only once.
     """
 
+    width = _WIDTH
+
     def __init__(
         self, members: int, inputs: int, outputs: int, loss: Callable[[Any], tf.Tensor]
     ) -> None:
@@ -64,11 +66,15 @@ class Ensemble:
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
         """[members, B, inputs] to [members, B, outputs]."""
+        return self.hidden(features) @ self._kernels[-1] + self._biases[-1]
+
+    def hidden(self, features: tf.Tensor) -> tf.Tensor:
+        """What the last layer reads, [members, B, width]."""
         for kernel, bias in zip(self._kernels[:-1], self._biases):
             features = features @ kernel + bias
             size = tf.reduce_mean(tf.square(features), -1, keepdims=True)
             features = tf.nn.relu(features * tf.math.rsqrt(size + 1e-6))
-        return features @ self._kernels[-1] + self._biases[-1]
+        return features
 
     def fit(self, draw: Callable[[int], Any], steps: int, random: np.random.Generator) -> None:
         """`draw(n)` gives n batches, stacked. The rate of Adam falls linearly to 0."""

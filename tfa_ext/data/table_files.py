@@ -17,7 +17,7 @@ from tfa_ext._errors import InputError, require
 
 _SEPARATORS = ",;\t|"
 _BLOCK_BYTES = 2**17  # Arrow reads some dozens of blocks ahead.
-_ROWS_AT_ONCE = 2**14
+_ROWS_AT_ONCE, _LONGEST_ROW = 2**14, 2**28
 
 
 class ParquetFile:
@@ -42,17 +42,40 @@ class TextFile:
     """Every cell is text. Rows with no cell filled in are passed over."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self._are_quotes_closed = path, False
         with self._text() as text:
             lines = (x for x in iter(lambda: text.readline(2**24), "") if not _is_blank(x))
             first = next(lines, "")
         require(first, f"'{path}' is empty.")
         require("\0" not in first, f"'{path}' is not UTF-8 text: save it with that encoding.")
         self.separator = max(_SEPARATORS, key=re.sub('"[^"]*"', "", first).count)
+        csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_ROW))
         self._block = max(_BLOCK_BYTES, 32 * len(first))
         _, self._skipped, self.header = next(self._rows())
 
     def batches(self, wanted: Sequence[int]) -> Iterator[dict[int, pa.Array]]:
+        given = 0
+        while True:
+            try:
+                start = 0
+                for batch in self._read():
+                    fresh, start = batch.slice(max(given - start, 0)), start + len(batch)
+                    given = max(given, start)
+                    yield {i: fresh.column(i) for i in wanted}
+                return
+            except pa.ArrowInvalid as error:
+                self._require_closed_quotes()
+                if "straddl" not in str(error) or self._block >= _LONGEST_ROW:
+                    self._explain_misfit()
+                    require("Empty CSV" not in str(error), f"'{self._path}' has no rows.")
+                    raise
+                self._block *= 8  # A row must fit into a block.
+
+    def row_number(self, index: int) -> int:
+        """As a spreadsheet counts. It reads the file again, so it is for messages alone."""
+        return next(itertools.islice(self._rows(), index + 1, None))[0]
+
+    def _read(self) -> Iterator[pa.RecordBatch]:
         names = list(map(str, range(len(self.header))))
 
         def on_misfit(row: Any) -> str:
@@ -72,18 +95,40 @@ class TextFile:
                 check_utf8=False, column_types=dict.fromkeys(names, pa.string())
             ),
         )
-        try:
-            with pyarrow.csv.open_csv(self._path, *options) as reader:
-                for batch in map(_without_blank_rows, reader):
-                    yield {i: batch.column(i) for i in wanted}
-        except pa.ArrowInvalid as error:
-            self._explain_misfit()
-            require("Empty CSV" not in str(error), f"'{self._path}' has no rows.")
-            raise
+        with pyarrow.csv.open_csv(self._path, *options) as reader:
+            for batch in reader:
+                if any(map(_has_line_break, batch.columns)):
+                    self._require_closed_quotes()
+                yield _without_blank_rows(batch)
 
-    def row_number(self, index: int) -> int:
-        """As a spreadsheet counts. It reads the file again, so it is for messages alone."""
-        return next(itertools.islice(self._rows(), index + 1, None))[0]
+    def _require_closed_quotes(self) -> None:
+        """Arrow lets a stray quote take the rows after it into its cell."""
+        if self._are_quotes_closed:
+            return
+        with self._text() as text:
+            reader = csv.reader(text, delimiter=self.separator, strict=True)
+            for number in itertools.count(1):
+                first_line = reader.line_num + 1
+                try:
+                    is_stray = any(map(self._holds_rows, next(reader)))
+                except StopIteration:
+                    break
+                except csv.Error:  # Within one line, that takes no other row with it.
+                    is_stray = reader.line_num > first_line
+                if is_stray:
+                    raise InputError(
+                        f"{self._path}, row {number} has a quote that takes the rows after it into "
+                        "its cell: close it, or remove it."
+                    )
+        self._are_quotes_closed = True
+
+    def _holds_rows(self, cell: str) -> bool:
+        """As it does between two stray quotes of one column."""
+        breaks = cell.count("\n") or cell.count("\r")
+        is_as_wide = breaks and cell.count(self.separator) == breaks * (len(self.header) - 1)
+        return bool(
+            is_as_wide and re.search(rf"[{self.separator}\n]-?[\d.]+[{self.separator}]", cell)
+        )
 
     def _explain_misfit(self) -> None:
         for number, _, cells in self._rows():
@@ -106,6 +151,11 @@ class TextFile:
             for number, cells in enumerate(reader, 1):
                 if any(cell.strip() for cell in cells):
                     yield number, reader.line_num, cells
+
+
+def _has_line_break(cells: pa.Array) -> bool:
+    text = bytes(cells.buffers()[2] or b"")
+    return b"\n" in text or b"\r" in text
 
 
 def _is_blank(line: str) -> bool:

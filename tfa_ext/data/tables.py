@@ -1,5 +1,6 @@
 """A table with a row for each step."""
 
+import collections
 import csv
 import functools
 from collections.abc import Mapping, Sequence
@@ -20,6 +21,9 @@ from tfa_ext.data.episodes import Recording
 from tfa_ext.data.piles import Pile
 from tfa_ext.data.table_files import ParquetFile, TextFile
 
+# How R, SQL, pandas and spreadsheets write an empty cell.
+_MISSING = ["", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n"]
+
 
 def read(
     path: Path,
@@ -33,7 +37,7 @@ def read(
         return _Table(path, ParquetFile(path) if is_parquet else TextFile(path)).read(
             names, specs, known
         )
-    except (pa.ArrowInvalid, csv.Error) as error:
+    except (pa.ArrowException, csv.Error, OSError, UnicodeError) as error:
         raise InputError(f"'{path}' cannot be read as a table: {error!s:.200}") from None
     finally:
         pa.default_memory_pool().release_unused()
@@ -91,15 +95,18 @@ class _Table:
     ) -> dict[str, Any]:
         numbers, start = cells.Numbers(self._file.separator == ";"), 0
         piles, ids = {role: Pile() for role in chosen if role != "episode"}, []
+        in_order = sorted(chosen.items(), key=lambda pair: pair[0].startswith("next_"))
         for batch in self._file.batches(sorted(set(used))):
             rows = len(batch[used[0]])
-            for role, indices in chosen.items() if rows else ():
+            for role, indices in in_order if rows else ():
                 wheres = [functools.partial(self._cell, i, start) for i in indices]
                 if role == "episode":
                     ids.append(pc.run_end_encode(_ids(batch[indices[0]], wheres[0])))
                     continue
                 may_be_empty = role.startswith("next_")
                 read = [numbers.read(batch[i], x, may_be_empty) for i, x in zip(indices, wheres)]
+                if may_be_empty:
+                    read = self._widened(read, self._owners.get(role.removeprefix("next_"), []))
                 owners = [i for i, x in zip(indices, read) for _ in range(x.shape[1])]
                 if self._owners.setdefault(role, owners) != owners:
                     raise InputError(f"{wheres[0](0)} has another size than the rows before it.")
@@ -109,6 +116,15 @@ class _Table:
         numbers.finish()
         fields = {role: pile.take() for role, pile in piles.items()}
         return fields | ({"episode": _codes(ids)} if ids else {})
+
+    @staticmethod
+    def _widened(read: list[np.ndarray], present: list[int]) -> list[np.ndarray]:
+        """A batch of missing lists has as many empty entries as the present step's column has."""
+        widths = dict(enumerate(collections.Counter(present).values()))
+        return [
+            x if x.shape[1] else np.full((len(x), widths.get(i, 1)), np.nan)
+            for i, x in enumerate(read)
+        ]
 
     def _sort(self, fields: dict[str, Any]) -> np.ndarray:
         """Puts each episode's rows together, in the order of `step` or else the table's."""
@@ -154,13 +170,16 @@ class _Table:
 
 
 def _ids(column: pa.Array, where: cells.Where) -> pa.Array:
+    column = cells.plain(column)
+    if pa.types.is_nested(column.type):
+        raise InputError(f"{where(0)} holds {column.type}, and not an episode's name.")
     is_missing = column.is_null(nan_is_null=True)
     if cells.is_text(column):
         column = pc.ascii_trim_whitespace(column)
-        is_missing = pc.is_in(pc.ascii_lower(column.fill_null("")), pa.array(["", "nan"]))
+        is_missing = pc.is_in(pc.ascii_lower(column.fill_null("")), pa.array(_MISSING))
     if pc.any(is_missing).as_py():
         raise InputError(f"{where(pc.index(is_missing, True).as_py())} is empty.")
-    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    return column
 
 
 def _narrowed(values: np.ndarray, role: str, specs: Mapping[str, Any]) -> np.ndarray:
@@ -169,7 +188,8 @@ def _narrowed(values: np.ndarray, role: str, specs: Mapping[str, Any]) -> np.nda
         for kind in (np.uint8, np.float32):
             if ((narrow := values.astype(kind)) == values).all():
                 return narrow
-    default = tf.TensorSpec([], tf.float64 if role == "step" else tf.float32)
+    is_counted = role == "step" or (role == "action" and (values == values.round()).all())
+    default = tf.TensorSpec([], tf.float64 if is_counted else tf.float32)
     leaves = tf.nest.flatten(specs.get(role.removeprefix("next_"), default))
     is_single = all(spec.dtype == tf.float32 for spec in leaves) and not np.isinf(narrow).any()
     return narrow if is_single else values
