@@ -167,11 +167,11 @@ def classification():
     return classification_environment.ClassificationBanditEnvironment(dataset, rewards, 1)
 
 
-def drifting():
+def drifting(added=0.0):
     def fixed(value):
         return tfp.distributions.Deterministic(tf.constant(value))
 
-    parts = [[[1.0, 0.0]], [[1.0, 4.0], [0.0, 0.0]], 0.0, [0.0, 0.0]]
+    parts = [[[1.0, 0.0]], [[1.0, 4.0], [0.0, 0.0]], 0.0, [added, added]]
     return drifting_linear_environment.DriftingLinearEnvironment(*map(fixed, parts))
 
 
@@ -188,6 +188,7 @@ def piecewise():
         (linear, {2, 6}),
         (classification, {0, 5}),
         (drifting, {3}),
+        (lambda: drifting(added=5.0), {3}),
         (piecewise, {0, 1}),
         (lambda: bernoulli_py_environment.BernoulliPyEnvironment([0.0, 1.0]), {1}),
         (

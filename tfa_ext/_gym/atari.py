@@ -32,4 +32,17 @@ def preprocess_atari(
     emulator.setFloat("repeat_action_probability", 0.0)  # The first, seeded reset applies it.
     if stickiness:
         task = gymnasium.wrappers.StickyAction(task, stickiness)
+    if task.unwrapped.get_action_meanings()[0] != "NOOP":  # Backgammon has no way to wait.
+        noop_max = 0
     return gymnasium.wrappers.AtariPreprocessing(task, noop_max, frame_skip, screen_size)
+
+
+def state_of(task: Any) -> bytes:
+    """The emulator's memory, which outlasts a reset, and its generator."""
+    return task.unwrapped.ale.cloneState(include_rng=True).serialize()
+
+
+def restore(task: Any, state: bytes) -> None:
+    from ale_py import ALEState
+
+    task.unwrapped.ale.restoreState(ALEState(state))

@@ -33,7 +33,11 @@ class ControlTask(gymnasium.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
 
     def __init__(self, domain: str, task: str, render_mode: str | None = None, **options: Any):
-        self._task, self.render_mode = _suite().load(domain, task, options), render_mode
+        random = np.random.RandomState(0)
+        self._load = lambda seed: _suite().load(domain, task, {"random": seed, **options})
+        self._task, self.render_mode = self._load(random), render_mode
+        # LQR draws its springs when it is built, and a seed comes only with the first reset.
+        self._draws_its_model = random.rand() != np.random.RandomState(0).rand()
         self.observation_space = spaces.Dict(
             {
                 name: spaces.Box(-np.inf, np.inf, spec.shape or (1,))
@@ -46,6 +50,8 @@ class ControlTask(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
+        if seed is not None and self._draws_its_model:
+            self._task = self._load(seed % 2**32)
         self._task.task.random.seed(self.np_random.integers(2**32))
         return _observation(self._task.reset()), {}
 

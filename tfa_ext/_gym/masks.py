@@ -81,7 +81,7 @@ def _as_array(space: Any, mask: Any) -> np.ndarray:
     """The rows of a MultiDiscrete's mask, if they come apart, are laid end to end."""
     is_rows = isinstance(mask, tuple | list) or getattr(mask, "dtype", None) == np.dtype(object)
     if isinstance(space, spaces.MultiDiscrete) and is_rows:
-        rows, counts = [np.ravel(row) for row in mask], space.nvec.ravel().tolist()
+        rows, counts = _rows(mask, space.nvec.ndim), space.nvec.ravel().tolist()
         sizes = [len(row) for row in rows]
         if sizes == [max(counts)] * len(counts):  # They may be padded to one length.
             rows = [row[:count] for row, count in zip(rows, counts)]
@@ -92,6 +92,16 @@ def _as_array(space: Any, mask: Any) -> np.ndarray:
         return np.asarray(mask)
     except ValueError:
         raise InputError(f"A mask must be an array, not {mask!r:.60}.") from None
+
+
+def _rows(mask: Any, depth: int) -> list[np.ndarray]:
+    """Gymnasium nests a tuple for each axis of a MultiDiscrete."""
+    if depth > 1 and all(np.iterable(part) and all(map(np.iterable, part)) for part in mask):
+        return [row for part in mask for row in _rows(part, depth - 1)]
+    try:
+        return [np.ravel(row) for row in mask]
+    except ValueError:
+        raise InputError(f"A mask needs a row for each component, not {mask!r:.60}.") from None
 
 
 def _as_bools(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

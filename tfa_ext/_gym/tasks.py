@@ -10,7 +10,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from tfa_ext import _editions
 from tfa_ext._errors import InputError, require
-from tfa_ext._gym import reading
+from tfa_ext._gym import atari, reading
 from tfa_ext._gym.endings import Endings
 from tfa_ext._gym.fields import fields_of, read_nest
 from tfa_ext._gym.fingerprints import fingerprint
@@ -39,6 +39,10 @@ class Tasks:
             "The function gave the same task twice: let it make a new one at each call.",
         )
         first = self._envs[0]
+        for env, seed in zip(self._envs, seeds):  # A task may draw from its own spaces.
+            for number, name in enumerate(("observation_space", "action_space"), 1):
+                if isinstance(space := getattr(env.unwrapped, name, None), spaces.Space):
+                    space.seed(seed + number)
         self._action_space, info = first.action_space, _reset(first, seeds[0])[1]
         self._reads_masks = edition == 1 or not reading.has_mask_entry(first.observation_space)
         self._asks_for_masks = info.get(MASK_KEY) is None and first.has_wrapper_attr("action_masks")
@@ -53,6 +57,8 @@ class Tasks:
         self._no_reward, self._has_ended = self.describe().no_reward, [True] * size
         # Many tasks lose their state in a pickle, so an episode is saved as how it came about.
         self._origins: list[Any] = [None] * size
+        self._emulators: list[bytes | None] = [None] * size  # As each episode found them.
+        self._has_emulator = hasattr(first.unwrapped, "ale")
         self._histories: list[list[Any]] = [[] for _ in seeds]
 
     def describe(self) -> Description:
@@ -70,6 +76,7 @@ class Tasks:
         return [
             {
                 "origin": self._origins[i],
+                "emulator": self._emulators[i],
                 "actions": _stacked(fields, self._histories[i]),
                 **self._evidence(i),
             }
@@ -100,6 +107,8 @@ class Tasks:
             if self._origins[i] is None:  # A task may choose its kind of generator when seeded.
                 _reset(env, self._seeds[i])
             _set_random_state(env.np_random, state["origin"])
+            if state.get("emulator"):
+                atari.restore(env, state["emulator"])
         self._observations[i], _ = self._begin(i, state["origin"])
         for action in unstack(self._action_space, state["actions"]):
             if self._has_ended[i]:
@@ -131,6 +140,8 @@ class Tasks:
             is_new = self._origins[i] is None
             origin = self._seeds[i] if is_new else _random_state(self._envs[i].np_random)
         self._origins[i], self._histories[i], self._has_ended[i] = origin, [], False
+        if self._has_emulator:
+            self._emulators[i] = atari.state_of(self._envs[i])
         return _reset(self._envs[i], origin if isinstance(origin, int) else None)
 
     def _advance(self, actions: Iterable[Any]) -> Outcome:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -143,8 +144,14 @@ def _serve(pipe: connection.Connection) -> None:
         except Exception:
             pipe.send(RuntimeError(f"In an environment worker:\n{traceback.format_exc()}"))
 
+    def build() -> None:
+        make, seeds, edition = cloudpickle.loads(pipe.recv_bytes())
+        random.seed(seeds[0])  # For a task that draws from the global generators.
+        np.random.seed(seeds[0])
+        held.append(Tasks(make, seeds, edition))
+
     held: list[Tasks] = []
-    answer(lambda: held.append(Tasks(*cloudpickle.loads(pipe.recv_bytes()))))
+    answer(build)
     while held:
         try:
             method, arguments = pipe.recv()

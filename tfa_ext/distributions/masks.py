@@ -93,7 +93,7 @@ def _as_one(spec: tf.TensorSpec, mask: Any, outer_rank: int) -> tf.Tensor:
 def _leaf_mask(spec: tf.TensorSpec, mask: tf.Tensor, outer_rank: int) -> tf.Tensor:
     require(not spec.dtype.is_floating, "A float action cannot have a mask: mask discrete ones.")
     in_range, shape = within_range(spec), mask.shape[outer_rank:]
-    mask = mask if mask.dtype == tf.bool else tf.not_equal(mask, 0)
+    mask = mask if mask.dtype == tf.bool else tf.not_equal(_comparable(mask), 0)
     if shape.is_compatible_with(in_range.shape):
         mask = tf.ensure_shape(mask, mask.shape[:outer_rank] + in_range.shape)
     elif shape.is_compatible_with([in_range.sum()]):
@@ -105,6 +105,11 @@ def _leaf_mask(spec: tf.TensorSpec, mask: tf.Tensor, outer_rank: int) -> tf.Tens
             "give one entry for each value of each component."
         )
     return mask if in_range.all() else mask & in_range
+
+
+def _comparable(mask: tf.Tensor) -> tf.Tensor:
+    """TFLite compares no narrow integers."""
+    return tf.cast(mask, tf.int32) if mask.dtype.is_integer and mask.dtype.size < 4 else mask
 
 
 def rows_without_choice(mask: tf.Tensor, outer_rank: int) -> tf.Tensor:

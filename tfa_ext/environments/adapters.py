@@ -44,6 +44,16 @@ def as_batched(environment: Any, seed: int) -> py_environment.PyEnvironment:
     return load(source, batch_size=1, seed=seed, **_AS_BUILT)
 
 
+def action_repeat_of(environment: Any) -> int:
+    """For how many of the simulator's steps it holds each action."""
+    if isinstance(environment, batched_py_environment.BatchedPyEnvironment):
+        return action_repeat_of(environment.envs[0])
+    if isinstance(environment, wrappers.PyEnvironmentBaseWrapper):
+        own = environment._times if isinstance(environment, wrappers.ActionRepeat) else 1
+        return own * action_repeat_of(environment.wrapped_env())
+    return environment.action_repeat if isinstance(environment, GymnasiumEnvironment) else 1
+
+
 def is_single(environment: Any) -> bool:
     is_unbatched = isinstance(environment, py_environment.PyEnvironment) and not environment.batched
     return is_unbatched or isinstance(environment, gymnasium.Env)

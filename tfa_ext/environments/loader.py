@@ -99,7 +99,7 @@ def load(
     tasks = (
         WorkerTasks(make, seeds, workers) if workers else Tasks(make, seeds, _editions.present())
     )
-    return GymnasiumEnvironment(tasks, batch_size)
+    return GymnasiumEnvironment(tasks, batch_size, action_repeat)
 
 
 load = configurable(load, "load_environment")
@@ -109,9 +109,9 @@ preprocess_atari = configurable(atari.preprocess_atari)
 class GymnasiumEnvironment(py_environment.PyEnvironment):
     """Adds TF-Agents' specs and time steps to a batch of tasks."""
 
-    def __init__(self, tasks: Any, batch_size: int) -> None:
+    def __init__(self, tasks: Any, batch_size: int, action_repeat: int = 1) -> None:
         super().__init__()
-        self._tasks, self._batch_size = tasks, batch_size
+        self._tasks, self._batch_size, self.action_repeat = tasks, batch_size, action_repeat
         observation_space, action_space, no_reward, mask = tasks.describe()
         self._observation_spec, self._action_spec = _spec(observation_space), _spec(action_space)
         self._reward_spec = tf.nest.map_structure(

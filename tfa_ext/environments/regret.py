@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from tf_agents.bandits.environments import (
     bernoulli_py_environment,
+    drifting_linear_environment,
     piecewise_bernoulli_py_environment,
+    piecewise_stochastic_environment,
     stationary_stochastic_per_arm_py_environment,
     stationary_stochastic_py_environment,
     wheel_py_environment,
@@ -16,6 +18,8 @@ from tf_agents.bandits.environments import (
 from tfa_ext import _arms
 
 Best = Callable[[Any], Any]
+_DRIFTING = drifting_linear_environment.DriftingLinearDynamics
+_PIECEWISE = piecewise_stochastic_environment.PiecewiseStationaryDynamics
 
 
 def best_reward(bandit: Any) -> Best | None:
@@ -25,15 +29,17 @@ def best_reward(bandit: Any) -> Best | None:
     """
     if hasattr(bandit, "compute_optimal_reward"):
         return _asked(bandit.compute_optimal_reward)
-    if hasattr(getattr(bandit, "environment_dynamics", None), "compute_optimal_reward"):
-        return _asked(bandit.environment_dynamics.compute_optimal_reward)
+    dynamics: Any = getattr(bandit, "environment_dynamics", None)
+    if isinstance(dynamics, _DRIFTING | _PIECEWISE):
+        return _of_linear(dynamics)
+    if hasattr(dynamics, "compute_optimal_reward"):
+        return _asked(dynamics.compute_optimal_reward)
     if type(bandit) is wheel_py_environment.WheelPyEnvironment:
-        shape = bandit._delta, bandit._mu_base[0], max(bandit._mu_high, bandit._mu_base[0])
-        return lambda contexts: wheel_py_environment.compute_optimal_reward(contexts, *shape)
+        return _of_wheel(bandit)
     if type(bandit) is bernoulli_py_environment.BernoulliPyEnvironment:
         return lambda _: max(bandit._means)
     if type(bandit) is piecewise_bernoulli_py_environment.PiecewiseBernoulliPyEnvironment:
-        return lambda _: bandit._piece_means[bandit._current_piece].max()
+        return _of_pieces(bandit)
     if type(bandit) is stationary_stochastic_py_environment.StationaryStochasticPyEnvironment:
         return _of_arms(bandit._reward_fns)
     per_arm = stationary_stochastic_per_arm_py_environment.StationaryStochasticPerArmPyEnvironment
@@ -43,6 +49,48 @@ def best_reward(bandit: Any) -> Best | None:
 def _asked(method: Callable[..., Any]) -> Best:
     takes_contexts = bool(inspect.signature(method).parameters)
     return lambda contexts: method(contexts) if takes_contexts else method()
+
+
+def _of_linear(dynamics: Any) -> Best | None:
+    """Their own `compute_optimal_reward` leaves out the additive reward.
+
+    A piece keeps its draw of that, and a drifting bandit draws it anew at each step.
+    """
+    try:
+        is_drawn = isinstance(dynamics, _DRIFTING)
+        mean = dynamics._additive_reward_distribution.mean() if is_drawn else None
+    except NotImplementedError:
+        return None
+
+    def best(contexts: Any) -> Any:
+        added = dynamics._current_additive_reward if mean is None else mean
+        return np.max(contexts @ dynamics._current_observation_to_reward.numpy() + added.numpy(), 1)
+
+    return best
+
+
+def _of_wheel(wheel: Any) -> Best:
+    """Outside the circle, the arm of the context's quadrant has the high mean."""
+
+    def best(contexts: Any) -> Any:
+        means = np.tile(np.asarray(wheel._mu_base, float), [len(contexts), 1])
+        for row in np.flatnonzero(np.linalg.norm(contexts, axis=1) > wheel._delta):
+            arm = wheel_py_environment._SIGNS_TO_OPT_ACTION[tuple(np.sign(contexts[row]))]
+            means[row, arm] = wheel._mu_high
+        return means.max(1)
+
+    return best
+
+
+def _of_pieces(bandit: Any) -> Best:
+    """It moves on to the next piece as it pays, so the piece is noted a step ahead."""
+    pieces = [bandit._current_piece]
+
+    def best(_: Any) -> Any:
+        pieces.append(bandit._current_piece)
+        return bandit._piece_means[pieces.pop(0)].max()
+
+    return best
 
 
 def _can_drop_noise(function: Callable[..., Any]) -> bool:

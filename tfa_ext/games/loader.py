@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tf_agents.environments import py_environment
 
-from tfa_ext import _seeds
+from tfa_ext import _editions, _seeds
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import InputError, require, suggestion
 from tfa_ext._gym.reading import Description, Outcome
@@ -45,13 +45,15 @@ def load_game(
       wrappers: each is called on each copy of the game, innermost first.
       env_kwargs: for the function, or OpenSpiel's parameters.
       teams: the players that the policy plays, as a list for each side. By default it plays all,
-        each for itself. They need the same spaces.
+        each for itself, or in a game of common reward as one team. They need the same spaces.
       others: the opponent that plays whoever is in no team. An opponent is "random"; "mcts:N", a
         search with N simulations; the folder of a run or an export; or a function that maps a
         batch of observations and their bool masks, or None, to a batch of actions.
     """
     require_within("load_game.batch_size", batch_size, 1, MOST_COPIES)
     make, arguments, made = _maker(name), dict(env_kwargs or {}), dict[int, Any]()
+
+    edition = _editions.present()  # Tables are made later too.
 
     def make_game() -> Game:
         try:
@@ -64,7 +66,8 @@ def load_game(
             raise InputError(f"env_kwargs do not fit: {error}.") from None
         game = functools.reduce(lambda inner, wrapper: wrapper(inner), wrappers, game)
         if hasattr(game, "new_initial_state"):
-            return open_spiel.OpenSpielGame(game)
+            with _editions.building(edition):
+                return open_spiel.OpenSpielGame(game)
         inner = getattr(game, "unwrapped", game)
         require(
             id(inner) not in made, "The function gave the same game twice: let it make a new one."
@@ -111,6 +114,8 @@ def _from_petting_zoo(env: Any) -> Game:
 
 
 class GameEnvironment(GymnasiumEnvironment):
+    is_game = True
+
     def __init__(self, setting: Setting, batch_size: int) -> None:
         self.setting = setting
         super().__init__(_SingleSeats(setting, batch_size), batch_size)

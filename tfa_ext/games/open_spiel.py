@@ -1,5 +1,6 @@
 """OpenSpiel's games."""
 
+import functools
 import random
 from collections.abc import Mapping
 from typing import Any
@@ -7,9 +8,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from tfa_ext import _editions
 from tfa_ext._errors import InputError, require, suggestion
 from tfa_ext._stderr import muted
 from tfa_ext.games.rules import Game, Turn, from_extra
+
+# Their tensors name the player who is to move, or show it by the number of pieces.
+_SHOW_THE_SEAT = ("chess", "connect_four", "go", "kuhn_poker", "leduc_poker", "tic_tac_toe")
 
 
 def load_rules(name: str, parameters: Mapping[str, Any]) -> Any:
@@ -34,6 +39,7 @@ def load_rules(name: str, parameters: Mapping[str, Any]) -> Any:
 class OpenSpielGame(Game):
     """A player sees its information state where something is hidden, and else its observation.
 
+    The seat follows, one-hot, since most of OpenSpiel's tensors are the same for every player.
     A game of simultaneous moves is played in OpenSpiel's turn-based form of it.
 
     Attributes:
@@ -41,9 +47,8 @@ class OpenSpielGame(Game):
     """
 
     def __init__(self, rules: Any) -> None:
-        if rules.get_type().dynamics.name == "SIMULTANEOUS":
-            rules = from_extra("pyspiel").convert_to_turn_based(rules)
-        self.rules, kind = rules, rules.get_type()
+        self._given, self.rules = rules, _in_turns(rules)
+        rules, kind = self.rules, self.rules.get_type()
         require(kind.dynamics.name == "SEQUENTIAL", f"{rules} is a mean-field game, with no seats.")
         require(
             kind.provides_observation_tensor or kind.provides_information_state_tensor,
@@ -54,23 +59,53 @@ class OpenSpielGame(Game):
         self._recalls = kind.provides_information_state_tensor and (
             self.is_hidden or not kind.provides_observation_tensor
         )
-
-    def spaces_of(self, seat: int) -> tuple[spaces.Space, spaces.Space]:
-        rules = self.rules
+        self.has_common_reward = kind.utility.name == "IDENTICAL"
         size = (
             rules.information_state_tensor_size if self._recalls else rules.observation_tensor_size
         )
-        return spaces.Box(-np.inf, np.inf, (size(),)), spaces.Discrete(rules.num_distinct_actions())
+        with muted():
+            try:
+                self._size, self._actions = size(), rules.num_distinct_actions()
+            except from_extra("pyspiel").SpielError:
+                self._size = 0
+        require(
+            self._size, f"{rules} gives no tensor for a network to read, or no list of actions."
+        )
+        self._seats = np.eye(len(self.players), dtype=np.float32)
+        is_shown = kind.short_name in _SHOW_THE_SEAT or len(self.players) == 1
+        self._adds_seat = not is_shown and _editions.present() > 2
+
+    def spaces_of(self, seat: int) -> tuple[spaces.Space, spaces.Space]:
+        size = self._size + len(self.players) * self._adds_seat
+        return spaces.Box(-np.inf, np.inf, (size,)), spaces.Discrete(self._actions)
 
     def view(self, state: Any) -> tuple[np.ndarray, np.ndarray]:
         """The observation and mask of the player who is to move."""
         seen = state.information_state_tensor() if self._recalls else state.observation_tensor()
+        if self._adds_seat:
+            seen = [*seen, *self._seats[state.current_player()]]
         return np.array(seen, np.float32), np.array(state.legal_actions_mask(), bool)
 
+    def forms_of(self, observations: Any, seat: int) -> list[Any]:
+        bare, seats = (
+            observations[:, : self._size],
+            np.tile(self._seats[seat], [len(observations), 1]),
+        )
+        return [bare, np.hstack([bare, seats])]
+
     def reset(self, seed: int) -> Turn | None:
-        self.state, self._random = self.rules.new_initial_state(), random.Random(seed)
+        self._random = random.Random(seed)
+        self.state = self._reseeded(seed).new_initial_state()
         self._told, self._leaving = [0.0] * len(self.players), 0
         return self._next()
+
+    def _reseeded(self, seed: int) -> Any:
+        """A game that draws inside itself takes a seed only as a parameter, when it is loaded."""
+        if self.rules.get_type().chance_mode.name != "SAMPLED_STOCHASTIC":
+            return self.rules
+        parameters = {"name": self._given.get_type().short_name, **self._given.get_parameters()}
+        seeded = _with_seed(parameters, seed)
+        return _in_turns(from_extra("pyspiel").load_game(seeded.pop("name"), seeded))
 
     def play(self, action: Any) -> Turn | None:
         if action is not None:
@@ -92,3 +127,20 @@ class OpenSpielGame(Game):
     def _paid(self, seat: int) -> float:
         before, self._told[seat] = self._told[seat], self.state.player_return(seat)
         return self._told[seat] - before
+
+
+def _in_turns(rules: Any) -> Any:
+    is_simultaneous = rules.get_type().dynamics.name == "SIMULTANEOUS"
+    return from_extra("pyspiel").convert_to_turn_based(rules) if is_simultaneous else rules
+
+
+def _with_seed(parameters: Mapping[str, Any], seed: int) -> dict[str, Any]:
+    """Also for the games that these wrap. The `seed` of `add_noise` is part of its rules."""
+    inner = {k: _with_seed(x, seed) if isinstance(x, Mapping) else x for k, x in parameters.items()}
+    return inner | ({"rng_seed": seed} if parameters.get("name") in _seeded_games() else {})
+
+
+@functools.cache
+def _seeded_games() -> set[str]:
+    kinds = from_extra("pyspiel").registered_games()
+    return {kind.short_name for kind in kinds if "rng_seed" in kind.parameter_specification}

@@ -1,13 +1,16 @@
 """The ways to name a fixed opponent."""
 
+import hashlib
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
+from tfa_ext import _paths
 from tfa_ext._errors import require
 from tfa_ext._limits import require_within
 from tfa_ext.games import moves
@@ -49,7 +52,30 @@ def make_opponent(opponent: Any, make_game: Callable[[], Game], random: Any) -> 
         simulations = int(search[1] or _SIMULATIONS)
         require_within("The number of simulations", simulations, 2, _MOST_SIMULATIONS)
         return search_player(make_game(), simulations, random)
+    export = _export_at(name)
+    require(export, f"The opponent '{name}' is not random, mcts:N, a finished run or an export.")
+    assert export
+    return ExportPlayer(export, random)
+
+
+def fingerprints_of(opponents: Iterable[Any]) -> dict[str, str]:
+    """A digest of the weights of each that is a run or an export, unless it is gone."""
+    found = {}
+    for name in (name_of(x) for x in opponents if not callable(x)):
+        if (
+            name.lower() != "random"
+            and not _SEARCH.fullmatch(name)
+            and (export := _export_at(name))
+        ):
+            digest = hashlib.sha256()
+            with _paths.literal(export) as folder:
+                reader = tf.train.load_checkpoint(str(folder / "variables/variables"))
+                for key in sorted(x for x in reader.get_variable_to_shape_map() if "weights/" in x):
+                    digest.update(np.asarray(reader.get_tensor(key)).tobytes())
+            found[f"weights of the opponent '{name}'"] = digest.hexdigest()
+    return found
+
+
+def _export_at(name: str) -> Path | None:
     folders = Path(name).expanduser(), Path(name, "policy").expanduser()
-    exports = [folder for folder in folders if (folder / "saved_model.pb").is_file()]
-    require(exports, f"The opponent '{name}' is not random, mcts:N, a finished run or an export.")
-    return ExportPlayer(exports[0], random)
+    return next((folder for folder in folders if (folder / "saved_model.pb").is_file()), None)

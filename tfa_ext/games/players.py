@@ -1,5 +1,6 @@
 """Players that read their turns as a batch: policies, functions and exports."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from tfa_ext.acting import Actor
 from tfa_ext.distributions import split_mask
 from tfa_ext.games import moves
 from tfa_ext.games.table import Player, Table
+from tfa_ext.train import export_folder
 
 
 class TurnReader:
@@ -148,7 +150,7 @@ class FunctionPlayer(_Outsider):
         self._function = function
 
     def _choose(self, tables: Sequence[Table], time_step: TimeStep) -> Any:
-        seen = time_step.observation
+        seen = _forms(tables[0], time_step.observation)[0]
         if not (isinstance(seen, Mapping) and MASK_KEY in seen):
             return self._function(seen, None)
         observation, mask = split_mask(seen)
@@ -160,6 +162,7 @@ class ExportPlayer(_Outsider):
 
     def __init__(self, folder: Path, random: np.random.Generator) -> None:
         super().__init__(f"'{folder}'")
+        _require_plain_maths(folder)
         with _paths.literal(folder) as loadable:
             self._export = tf.saved_model.load(str(loadable))
         require(hasattr(self._export, "act"), f"'{folder}' is no export of tfa_ext.")
@@ -178,17 +181,27 @@ class ExportPlayer(_Outsider):
         seat, is_first = tables[0].turn.seat, time_step.step_type == FIRST
         places = [(table.number, seat) for table in tables]
         held = [self._initial if x else self._states[at] for at, x in zip(places, is_first)]
-        given = time_step.observation, list(map(np.stack, zip(*held)))
+        state = list(map(np.stack, zip(*held)))
+        forms = [(seen, state) for seen in _forms(tables[0], time_step.observation)]
         if seat not in self._calls:
-            self._calls[seat] = self._traced(given, tables[0].game.players[seat])
-        call, structure = self._calls[seat]
+            self._calls[seat] = self._first_that_fits(forms, tables[0].game.players[seat])
+        form, call, structure = self._calls[seat]
+        given = forms[form]
         seed = self._random.integers(2**31, size=2, dtype=np.int32)
         with as_input_errors():
             action, state = tf.nest.pack_sequence_as(structure, call(seed, *tf.nest.flatten(given)))
         self._states |= {at: [x[i] for x in state] for i, at in enumerate(places)}
         return action
 
-    def _traced(self, example: Any, player: str) -> tuple[Any, Any]:
+    def _first_that_fits(self, forms: list[Any], player: str) -> tuple[int, Any, Any]:
+        for number, example in enumerate(forms):
+            with contextlib.suppress(ValueError, TypeError):
+                return number, *self._traced(example)
+        raise InputError(
+            f"The opponent {self._name} was trained on other observations than {player} has."
+        )
+
+    def _traced(self, example: Any) -> tuple[Any, Any]:
         """A call on flat arrays, and the structure of its (action, [state])."""
         export, results = self._export, []
 
@@ -201,9 +214,18 @@ class ExportPlayer(_Outsider):
             return tf.nest.flatten(results[-1])
 
         specs = [tf.TensorSpec([None, *x.shape[1:]], x.dtype) for x in tf.nest.flatten(example)]
-        try:
-            return DirectCall(act, [tf.TensorSpec([2], tf.int32), *specs]), results[-1]
-        except (ValueError, TypeError):
-            raise InputError(
-                f"The opponent {self._name} was trained on other observations than {player} has."
-            ) from None
+        return DirectCall(act, [tf.TensorSpec([2], tf.int32), *specs]), results[-1]
+
+
+def _forms(table: Table, seen: Any) -> list[Any]:
+    """See `Game.forms_of`."""
+    if not (isinstance(seen, Mapping) and "observation" in seen):
+        return [seen]
+    forms = table.game.forms_of(seen["observation"], table.turn.seat)
+    return [{**seen, "observation": form} for form in forms]
+
+
+def _require_plain_maths(folder: Path) -> None:
+    """A SavedModel is a program. An opponent's may reach nothing but its own variables."""
+    reaching = export_folder.ops_that_reach_outside(folder)
+    require(not reaching, f"'{folder}' is no export of tfa_ext: it has the ops {reaching[:3]}.")

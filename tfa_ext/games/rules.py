@@ -24,9 +24,11 @@ class Game:
 
     Attributes:
       players: the name of each seat.
+      has_common_reward: whether all players are paid alike; None if the rules do not say.
     """
 
     players: list[str]
+    has_common_reward: bool | None = None
 
     def spaces_of(self, seat: int) -> tuple[spaces.Space, spaces.Space]:
         """Of observations and of actions."""
@@ -38,6 +40,10 @@ class Game:
     def play(self, action: Any) -> Turn | None:
         """Answers the present turn, a last one with None. Returns None once the game is over."""
         raise NotImplementedError
+
+    def forms_of(self, observations: Any, seat: int) -> list[Any]:
+        """A batch of a seat's observations as other policies may take it, the game's own first."""
+        return [observations]
 
     def close(self) -> None:
         pass

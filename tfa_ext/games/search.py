@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tfa_ext._errors import require
-from tfa_ext.games import moves
+from tfa_ext.games import moves, probing
 from tfa_ext.games.open_spiel import OpenSpielGame
 from tfa_ext.games.petting_zoo import TurnBasedGame
 from tfa_ext.games.rules import Game, from_extra
@@ -26,6 +26,11 @@ def search_player(spare: Game, simulations: int, random: np.random.Generator) ->
         )
         return _OpenSpielSearch(simulations, random)
     require(isinstance(spare, TurnBasedGame), "mcts needs a game in which players take turns.")
+    require(
+        probing.is_open(Table(spare, 0)),
+        "mcts replays a PettingZoo game from its seed, so in this one it would know chance or "
+        "cards that no player sees. Use another opponent, or OpenSpiel's form of the game.",
+    )
     return _ReplayingSearch(spare, simulations, random)
 
 
@@ -58,10 +63,7 @@ class _Node:
 
 
 class _ReplayingSearch(Player):
-    """A PettingZoo game cannot be copied, so each simulation replays it from its seed.
-
-    The search therefore knows whatever is hidden, and how chance will fall.
-    """
+    """A PettingZoo game cannot be copied, so each simulation replays it from its seed."""
 
     def __init__(self, spare: Game, simulations: int, random: np.random.Generator) -> None:
         self._spare, self._simulations, self._random = Table(spare, 0), simulations, random

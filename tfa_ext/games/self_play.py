@@ -9,7 +9,7 @@ from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext._limits import require_within
 from tfa_ext.games.loop import POOL, PRESENT, Plan, SelfPlayLoop
-from tfa_ext.games.opponents import name_of
+from tfa_ext.games.opponents import fingerprints_of, name_of
 from tfa_ext.games.setting import Setting, setting_of
 from tfa_ext.train import Loop, UpdateSchedule
 
@@ -62,6 +62,13 @@ class SelfPlay:
         tables = self._tables(setting, environment.batch_size)
         plan = Plan(tables, [x for x, _ in self._fixed], self._size, self._interval)
         return SelfPlayLoop(setting, schedule, plan, np.random.default_rng(seed), is_pretrained)
+
+    def fingerprints(self, environment: Any) -> dict[str, str]:
+        """Of the opponents that a run must find unchanged when it resumes."""
+        setting = setting_of(environment, "SelfPlay")
+        return fingerprints_of(
+            [*(x for x, _ in self._fixed), *[setting.others] * setting.has_others]
+        )
 
     def _tables(self, setting: Setting, seats: int) -> list[tuple[Any, int]]:
         """Each table's kind, and how many of its seats are learned from."""

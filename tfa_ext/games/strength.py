@@ -59,6 +59,7 @@ class Strength(Evaluator):
         self._opponents, self._follows, self._most_states = opponents, follows, most_states
         self._trees: dict[str, Exploitability | None] = {}
         self._points: dict[str, dict[str, list[float]]] = {}
+        self._varied: set[str] = set()  # The opponents against whom the games differed.
 
     def __call__(self, environment: Any, episodes: int, preference: Any = None) -> Scores:
         setting, returns, capped = setting_of(environment, "Strength"), list[float](), 0
@@ -68,15 +69,17 @@ class Strength(Evaluator):
         own = PolicyPlayer(
             self._policy, actor, setting.reader(_TABLES), _TABLES, len(setting.players)
         )
-        others, self._points = setting.opponent(setting.others, random), {}
+        others, self._points, self._varied = setting.opponent(setting.others, random), {}, set()
         for opponent in self._opponents or [setting.others]:
             rival = setting.opponent(opponent, random) if self._opponents else others
             for team in setting.teams:
                 seated = setting.seating(team, own, rival, others if setting.teams[1:] else rival)
-                totals, cut = self._play(tables, seated, games, random)
+                totals, cut, is_varied = self._play(tables, seated, games, random)
+                self._varied |= {name_of(opponent)} if is_varied else set()
                 returns += np.array(totals)[:, team].mean(1).tolist()
                 capped += cut
                 self._note(setting, name_of(opponent), team, totals)
+        self.are_episodes_independent = bool(self._varied)
         self.metrics = self._shares() | self._exploitability(setting)
         return self._scores(returns, capped)
 
@@ -97,9 +100,10 @@ class Strength(Evaluator):
         for opponent, seats in self._points.items():
             points = np.concatenate(list(seats.values()))
             low, high = _wilson_interval(points.mean(), len(points))
+            interval = f"95% interval {low:.1%} to {high:.1%}"
             lines.append(
                 f"Against {opponent}: {points.mean():.1%} of the points in {len(points)} games "
-                f"(95% interval {low:.1%} to {high:.1%})."
+                f"({interval if opponent in self._varied else 'each seat repeated one game'})."
             )
             for seat, own in seats.items():
                 counts = (f"{name} {own.count(value)}" for name, value in _RESULTS.items())
@@ -110,9 +114,12 @@ class Strength(Evaluator):
 
     def _play(
         self, tables: list[Table], seated: list[Player], games: int, random: Any
-    ) -> tuple[list[list[float]], int]:
-        """Every game that is begun counts, so that short ones are not favoured."""
-        totals, capped = list[list[float]](), 0
+    ) -> tuple[list[list[float]], int, bool]:
+        """Each game's returns, how many were cut off, and whether any two games differed.
+
+        Every game that is begun counts, so that short ones are not favoured.
+        """
+        totals, capped, courses = list[list[float]](), 0, set()
         for table in (playing := tables[:games]):
             table.begin(seed_from(random), seated)
         while playing:
@@ -120,11 +127,12 @@ class Strength(Evaluator):
             for table in [x for x in playing if not x.turn or len(x.moves) >= self._step_cap]:
                 capped += bool(table.turn)
                 totals.append(table.totals)
+                courses.add(repr((table.moves, table.totals)))
                 if len(totals) + len(playing) <= games:
                     table.begin(seed_from(random), seated)
                 else:
                     playing.remove(table)
-        return totals, capped
+        return totals, capped, len(courses) > 1
 
     def _note(self, setting: Setting, opponent: str, team: Team, totals: list[Any]) -> None:
         points: Any = [setting.points(each, team) for each in totals]
