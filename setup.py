@@ -23,7 +23,7 @@ class BuildWithStartupFile(build_py):
 
 setup(
     name="tfa_ext",
-    version="0.1.0",
+    version="0.2.0",
     description="Fast, composable reinforcement learning for TF-Agents",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
