@@ -104,7 +104,7 @@ def test_a_changed_opponent_is_refused(tmp_path):
         export_policy(agent, tmp_path / "rival")
 
     flags = ("train", "--gin_file=ppo", "--gin_file=self_play", f"--env={TAKE_AWAY}", *SMALL)
-    flags += (f"--gin_param=SelfPlay.opponents={{'{tmp_path}/rival': 0.5}}", "--steps=100")
+    flags += (f"--gin_param=SelfPlay.fixed=[('{tmp_path}/rival', 0.5)]", "--steps=100")
     flags += ("--gin_param=UpdateSchedule.batch_size=8", "--root_dir", tmp_path / "run")
     write_opponent(0)
     command(*flags)

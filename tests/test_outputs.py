@@ -87,4 +87,5 @@ def test_two_hundred_settings_are_drawn(tmp_path):
     for i in range(200):
         write_run(tmp_path / f"run_{i}", 1.0, f"ppo.epochs = {i}")
     command("plot", tmp_path, "--metric=env_steps", "--output", tmp_path / "curves.png")
-    assert Image.open(tmp_path / "curves.png").size == (770, 440)
+    with Image.open(tmp_path / "curves.png") as picture:
+        assert picture.size == (770, 440)

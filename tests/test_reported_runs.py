@@ -1,6 +1,7 @@
 """A run is what it reports: its weights, its spaces, its logs and its better checkpoint."""
 
 import functools
+import re
 import shutil
 
 import numpy as np
@@ -136,7 +137,7 @@ def test_normalisation_is_carried_over_by_key(tmp_path, caplog):
     class Means(Callback):
         def on_start(self, run):
             named = run.agent.named_variables().items()
-            raise Seen([x.numpy().item() for k, x in named if "moments" in k and "mean" in k])
+            raise Seen([x.numpy().item() for k, x in named if re.match("preproc.*mean", k)])
 
     trainer(tmp_path / "a", lambda: Gauges(["pressure", "tilt"]), agent, steps=40).run()
     options = {"init_from": tmp_path / "a", "init_what_fits": True, "callbacks": [Means()]}

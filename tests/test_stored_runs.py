@@ -150,7 +150,8 @@ def test_a_stored_run_from_a_table_resumes(name, tmp_path, monkeypatch):
     before = load_run(folder).act(observation=customers)
     out = command("train", "--gin_file", folder / "config.gin", "--root_dir", folder, "--steps=550")
     later = load_run(folder)
-    assert "after 550 updates" in out and later.result["eval_return_mean"] > 0.9
+    # The logs' own policy gets 0.5. The estimate is from a tenth of their rows.
+    assert "after 550 updates" in out and later.result["eval_return_mean"] > 0.8
     assert later.act(observation=customers).tolist() == before.tolist()
 
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfa_ext import _paths
 from tfa_ext._errors import InputError, require
+from tfa_ext._names import LAST
 from tfa_ext.agents import ModularAgent
 from tfa_ext.train.interface import interface_of, named
 
@@ -36,9 +37,21 @@ def convert_and_check(agent: ModularAgent, environment: Any, folder: Path) -> in
             for name, expected in named(wanted).items():
                 is_same = np.allclose(outputs[name], expected, 1e-3, 1e-3)
                 require(is_same, f"The export in '{folder}' differs from the policy in {name}.")
-        now, state = environment.step(action), step.state
+        now, state = _playable(environment.step(action), now), step.state
     _paths.write_atomically(folder / "policy.tflite", lambda file: file.write(model))
     return _STEPS * environment.batch_size
+
+
+def _playable(now: Any, before: Any) -> Any:
+    """An episode's final mask may allow nothing, which an export refuses."""
+    is_last = np.asarray(now.step_type) == LAST
+
+    def leaf(new: Any, old: Any) -> np.ndarray:
+        return np.where(is_last.reshape(-1, *[1] * (np.ndim(new) - 1)), old, new)
+
+    return now._replace(
+        observation=tf.nest.map_structure(leaf, now.observation, before.observation)
+    )
 
 
 def _converted(folder: Path) -> bytes:
