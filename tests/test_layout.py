@@ -11,7 +11,7 @@ LAYERS = [
     "agents",
     "presets",
     "environments replay acting data",
-    "train games distributed",
+    "drivers train games distributed",
     "configurables tuning cli __main__",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}

@@ -15,6 +15,7 @@ __all__ = [
     "InputError",
     "agents",
     "data",
+    "drivers",
     "environments",
     "estimators",
     "games",

@@ -29,6 +29,7 @@ class Actor:
     Args:
       random: a NumPy generator, for every draw.
       constants: values for entries of the info that need not be worked out.
+      takes_seed: whether the policy takes a tensor as its seed. A stock one makes its own draws.
     """
 
     def __init__(
@@ -37,7 +38,9 @@ class Actor:
         batch_size: int,
         random: Any,
         constants: Mapping[str, float] | None = None,
+        takes_seed: bool = True,
     ) -> None:
+        self._takes_seed = takes_seed
         self._policy, self._random, self._constants = policy, random, constants
         self._structure = unwrapped((policy.time_step_spec, policy.policy_state_spec))
         self._bounded = tensor_spec.add_outer_dim(tf.nest.flatten(self._structure), batch_size)
@@ -45,7 +48,7 @@ class Actor:
         self._build()
 
     def __call__(self, inputs: list[np.ndarray]) -> Sequence[np.ndarray]:
-        seed = self._random.integers(2**31, size=2, dtype=np.int32)
+        seed = self._random.integers(2**31, size=2, dtype=np.int32) if self._takes_seed else (0, 0)
         with as_input_errors():
             return self._call(seed, *inputs)
 
@@ -75,7 +78,7 @@ class Actor:
 
     def _act(self, seed: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
         time_step, state = tf.nest.pack_sequence_as(self._structure, inputs)
-        step = self._policy.action(time_step, state, seed)
+        step = self._policy.action(time_step, state, seed if self._takes_seed else None)
         for name, value in (self._constants or {}).items():
             fixed = tf.constant(value, shape=step.info[name].shape)
             step = step._replace(info={**step.info, name: fixed})
@@ -90,7 +93,7 @@ class NumpyActor(Actor):
     """
 
     def _build(self) -> None:
-        self._graph = NumpyGraph(self._act, self._specs, self._random)
+        self._graph = NumpyGraph(self._act, self._specs, self._random, not self._takes_seed)
         self.refresh()
         with _compilers.spared():
             require_agreement(self._graph, self._bounded)
@@ -118,6 +121,13 @@ class NumpyActor(Actor):
             self.refresh()
 
 
+def is_for_graph(policy: tf_policy.TFPolicy) -> bool:
+    """Whether it is too large, or too much work, for NumPy."""
+    most = _MOST_BESIDE_AN_ACCELERATOR if _devices.has_accelerator() else _MOST_NUMPY_WEIGHTS
+    is_large = sum(x.shape.num_elements() for x in policy.variables()) > most
+    return is_large or getattr(policy, "acts_in_graph", False)
+
+
 def make_actor(
     policy: tf_policy.TFPolicy,
     batch_size: int,
@@ -129,9 +139,7 @@ def make_actor(
 
     A large policy acts faster in TensorFlow, which also spares a copy of it after each update.
     """
-    most = _MOST_BESIDE_AN_ACCELERATOR if _devices.has_accelerator() else _MOST_NUMPY_WEIGHTS
-    is_large = sum(x.shape.num_elements() for x in policy.variables()) > most
-    if is_large or getattr(policy, "acts_in_graph", False):
+    if is_for_graph(policy):
         return Actor(policy, batch_size, random)
     try:
         return NumpyActor(policy, batch_size, random, constants)

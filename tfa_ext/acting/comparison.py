@@ -41,7 +41,7 @@ def _compare(graph: NumpyGraph, inputs: list[Any], results: list[Any], outputs: 
             continue
         given, is_single = arguments(slots), isinstance(place, int)
         if op in graph.draws:
-            if theirs[0].tobytes() in draws:
+            if theirs[0].dtype.kind == "f" and theirs[0].tobytes() in draws:
                 raise Untranslatable("two draws from one seed")
             draws.add(theirs[0].tobytes())
         elif all(np.isfinite(x).all() for x in given):  # The two treat a NaN in their own ways.

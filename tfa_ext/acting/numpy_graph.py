@@ -17,6 +17,7 @@ from tfa_ext._tensors import op_types
 from tfa_ext.acting.numpy_ops import Untranslatable, translate
 
 _HARMLESS_STATEFUL = ("Assert", "ReadVariableOp", "If")
+_STATEFUL_DRAWS = ("Multinomial", "RandomStandardNormal", "RandomUniform", "RandomUniformInt")
 _EFFECT = re.compile("Assign|Resource|Random|Truncated|Multinomial|Rng|Stateful|.*PyFunc")
 _NEUTRAL = {np.add: 0, np.multiply: 1, np.subtract: 0}
 # On small arrays, broadcasting costs NumPy several times the arithmetic, so it is done beforehand.
@@ -27,7 +28,8 @@ class NumpyGraph:
     """Stands for `function`, which maps a seed and a list of tensors to a list of tensors.
 
     The seed, int32 [2], is never computed: the draws that come from it are made by `random`. Any
-    other stateless draw is a constant, which TensorFlow works out.
+    other stateless draw is a constant, which TensorFlow works out. With `stateful_draws`, `random`
+    also stands in for TensorFlow's stateful random ops, with which stock policies draw.
 
     Attributes:
       buffer: where the snapshot is to be copied.
@@ -41,12 +43,16 @@ class NumpyGraph:
     """
 
     def __init__(
-        self, function: Callable[..., Any], specs: Sequence[tf.TensorSpec], random: Any
+        self,
+        function: Callable[..., Any],
+        specs: Sequence[tf.TensorSpec],
+        random: Any,
+        stateful_draws: bool = False,
     ) -> None:
         traced = tf.compat.v1.wrap_function(function, [tf.TensorSpec([2], tf.int32), *specs])
         seed, *inputs = traced.graph.inputs[: 1 + len(specs)]
         operations = traced.graph.get_operations()
-        _require_no_effects(traced.graph)
+        _require_no_effects(traced.graph, _STATEFUL_DRAWS if stateful_draws else ())
         self._varying, self._seeded, self.draws = _dependents(operations, seed, inputs)
         self._random, self._arity = random, len(inputs)
         self._slots: list[Any] = [None] * len(inputs)
@@ -132,9 +138,9 @@ class NumpyGraph:
         self.ops.append(op)
 
 
-def _require_no_effects(graph: tf.Graph) -> None:
+def _require_no_effects(graph: tf.Graph, allowed: Sequence[str]) -> None:
     """Branches count too, since one that depends on variables alone runs once for a snapshot."""
-    stateful = {op.type for op in graph.get_operations() if op.op_def.is_stateful}
+    stateful = {op.type for op in graph.get_operations() if op.op_def.is_stateful} - {*allowed}
     if "If" in stateful:
         stateful |= {kind for kind in op_types(graph) if _EFFECT.match(kind)}
     if effects := stateful - set(_HARMLESS_STATEFUL):
@@ -149,7 +155,14 @@ def _dependents(
     for op in operations:
         sources = [] if op.type in ("Shape", "ZerosLike") else [x.op for x in op.inputs]
         is_random = op.type.startswith("StatelessRandom") and "KeyCounter" not in op.type
-        if is_random and sources[1] in seeded and sources[1] not in varying:
+        if _makes_a_seed(op):
+            seeded.add(op)
+            continue
+        if (
+            op.type in _STATEFUL_DRAWS
+            or (op.type == "StatelessMultinomial" and sources[2] in seeded)
+            or (is_random and sources[1] in seeded and sources[1] not in varying)
+        ):
             draws.add(op)
         elif not seeded.isdisjoint(sources):
             seeded.add(op)
@@ -157,6 +170,12 @@ def _dependents(
         if op in draws or not varying.isdisjoint(sources):
             varying.add(op)
     return varying, seeded, draws
+
+
+def _makes_a_seed(op: tf.Operation) -> bool:
+    """TFP starts each of its draws from a pair of integers that may be any int32."""
+    is_pair = op.type == "RandomUniformInt" and op.outputs[0].shape == [2]
+    return is_pair and tf.get_static_value(op.inputs[1]) == tf.int32.min
 
 
 def _changes_nothing(function: Any, inputs: list[tf.Tensor], op: tf.Operation) -> bool:

@@ -172,11 +172,21 @@ def _ordinary(op: _Op) -> Call | None:
 
 
 def _draw(op: _Op, random: np.random.Generator) -> Call | None:
+    if not op.type.startswith("Stateless"):
+        op.attribute("seed"), op.attribute("seed2")
+    if op.type.endswith("Multinomial"):  # By the largest of the logits plus Gumbel noise.
+        (logits,), kind = op.inputs(0, 1), op.dtype
+        size = (*op.result_shape(1), _shape(logits)[1])
+        return Call(
+            lambda x: (x[:, None] + random.gumbel(size=size)).argmax(2).astype(kind), [logits]
+        )
     shape, dtype = op.result_shape(0, 4), op.dtype  # Then come the key, counter and algorithm.
     match op.type:
-        case "StatelessRandomUniformV2":
+        case "RandomUniformInt":
+            return Call(lambda low, high: random.integers(low, high, shape, dtype), op.inputs(1))
+        case "StatelessRandomUniformV2" | "RandomUniform":
             return Call(lambda: random.random(shape, dtype), [])
-        case "StatelessRandomNormalV2":
+        case "StatelessRandomNormalV2" | "RandomStandardNormal":
             return Call(lambda: random.standard_normal(shape, dtype), [])
         case "StatelessRandomGammaV3":
             return Call(lambda alpha: random.standard_gamma(alpha, shape, dtype), op.inputs(4))
@@ -206,6 +216,9 @@ def _select(condition: np.ndarray, when_true: np.ndarray, when_false: np.ndarray
 def _with_attributes(op: _Op) -> Call | None:
     first, shape, dtype = op.inputs(0, 1), op.shape, op.dtype
     match op.type:
+        case "Select":  # Its condition may have only the first axis.
+            outer = _shape(first[0]) + (1,) * (len(shape) - len(_shape(first[0])))
+            return Call(lambda which, a, b: np.where(which.reshape(outer), a, b), op.inputs())
         case "Cast":
             return Call(operator.methodcaller("astype", dtype), first)
         case "ArgMax":

@@ -9,6 +9,7 @@ from tf_agents.trajectories.trajectory import Trajectory
 from tfa_ext._tensors import Nest, dimensions
 from tfa_ext.agents import trade_offs
 from tfa_ext.agents.needs import Needs
+from tfa_ext.estimators.estimator import STORED, Transitions
 from tfa_ext.networks import Preprocessing
 from tfa_ext.networks.outputs import Batch, Outputs
 from tfa_ext.networks.steps import Mode
@@ -51,6 +52,22 @@ class BatchReader:
             info["log_probability"] = outputs.log_prob()
         return experience._replace(policy_info=info or ())
 
+    def with_estimates(self, experience: Trajectory, seed: tf.Tensor) -> Trajectory:
+        """Adds each row's return, advantage and weight. The last row has a weight of 0."""
+        info = {name: entry for name, entry in _info(experience).items() if name != STORED}
+        whole = self._outputs(experience._replace(policy_info=info), seed)
+        history = self._needs.history
+        batch = whole.batch.during(history, None)
+        estimates = self._needs.lead(
+            Transitions.of(batch),
+            lambda start, stop: whole.for_stage((), batch.during(start, stop)),
+        )
+        info[STORED] = {
+            name: tf.pad(x, [[0, 0], [history, 1], *[[0, 0]] * (x.shape.rank - 2)])
+            for name, x in zip(estimates._fields[:3], estimates)
+        }
+        return experience._replace(policy_info=info)
+
     def read(self, experience: Trajectory) -> Batch:
         """Preprocesses observations and rewards, and packs actions. Masks stay as they came."""
         info = _info(experience)
@@ -71,6 +88,7 @@ class BatchReader:
             # V-trace's advantages hold the ratio to the collector already.
             ratio_anchor=() if self._needs.accepts_stale_data else chance,
             early_values=info.get("bootstrap", ()),
+            stored_estimates=info.get(STORED, ()),
         )
 
     def with_final_masks(self, batch: Batch) -> Batch:

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfa_ext import _transitions
-from tfa_ext._tensors import Nest, check
+from tfa_ext._tensors import CHECK_MARK, Nest, check
 from tfa_ext.agents.needs import Needs
 from tfa_ext.distributions import ActionLayout, masks
 from tfa_ext.networks import Preprocessing, encoding
@@ -54,8 +54,11 @@ def find(
 
 
 def raise_if(fault: tf.Tensor) -> None:
-    for number, message in enumerate(MESSAGES, 1):
-        check(tf.not_equal(fault, number), message)
+    if tf.executing_eagerly():
+        check(tf.equal(fault, 0), MESSAGES[int(fault) - 1])
+    else:  # One assertion, since every op of a caller's graph adds to its step.
+        marked = tf.constant(["", *(CHECK_MARK + message for message in MESSAGES)])
+        tf.raw_ops.Assert(condition=tf.equal(fault, 0), data=[tf.gather(marked, fault)])
 
 
 def _has_non_finite(nest: Nest) -> Any:

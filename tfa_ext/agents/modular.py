@@ -16,14 +16,17 @@ from tfa_ext._configurable import configurable
 from tfa_ext._errors import InputError, require
 from tfa_ext._names import UNRECORDED
 from tfa_ext._tensors import Nest, dimensions, unwrapped
-from tfa_ext.agents import baselines, compilation, faults, replicas, rewards, trade_offs
+from tfa_ext.agents import baselines, compilation, faults, intake, replicas, rewards, trade_offs
 from tfa_ext.agents import summaries as summary_groups
 from tfa_ext.agents.counters import Counters
 from tfa_ext.agents.needs import Needs, distinct_estimators
+from tfa_ext.agents.ppo_learner import ForPpoLearner
 from tfa_ext.agents.stage import Stage
+from tfa_ext.agents.traces import Traces
 from tfa_ext.agents.update import Report, Request, Update
 from tfa_ext.distributions import ActionLayout
 from tfa_ext.estimators import Estimator
+from tfa_ext.estimators.estimator import STORED
 from tfa_ext.networks import Network, PolicyNetwork, Preprocessing, StateValueNetwork
 from tfa_ext.networks.external import ExternalTrunk
 from tfa_ext.networks.heads import Heads, RewardHeads
@@ -44,11 +47,11 @@ class UpdateInfo(NamedTuple):
 
 
 @configurable
-class ModularAgent(tf_agent.TFAgent):
+class ModularAgent(ForPpoLearner, tf_agent.TFAgent):
     """An update is a list of stages: give them, or let the first six options build the usual ones.
 
     `train` takes windows of shape [B, T + 1], boundary rows included; the last row only supplies
-    the state to bootstrap from. `policy` is greedy, and `collect_policy` explores.
+    the state to bootstrap from. T may vary. `policy` is greedy, and `collect_policy` explores.
 
     Args:
       network: the policy's network, called "policy". A user's model becomes a `PolicyNetwork`.
@@ -73,6 +76,9 @@ class ModularAgent(tf_agent.TFAgent):
       greedy: with False, `policy` samples, and so do evaluation and the export's `act`. That is for
         mixed strategies. `greedy_policy` never does.
       policy: like `collect_policy`, for `greedy_policy`. By default it is a `NetworkPolicy`.
+      record_info: whether `policy_info` holds recurrent states and unsquashed actions. Without
+        them, any policy can fill the same buffer, and each window starts from a zero state.
+      update_normalizers_in_train: False leaves that to `PPOLearner`.
     """
 
     def __init__(
@@ -100,6 +106,8 @@ class ModularAgent(tf_agent.TFAgent):
         baseline_first: bool | None = None,
         greedy: bool = True,
         policy: Callable[..., Any] | None = None,
+        record_info: bool = True,
+        update_normalizers_in_train: bool = True,
     ) -> None:
         tf.Module.__init__(self)
         time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
@@ -131,9 +139,11 @@ class ModularAgent(tf_agent.TFAgent):
         needs = Needs.of(self.networks, stages, self._preprocessing.history)
         self.needs: Needs = self._no_dependency(needs)
         require(greedy or not policy, "Give `policy` or greedy=False: not both.")
-        best, exploring = self._policies(time_step_spec, action_spec, policy, collect_policy, seed)
+        specs = time_step_spec, action_spec
+        best, exploring = self._policies(specs, policy, collect_policy, record_info, seed)
         self.greedy_policy: NetworkPolicy = self._no_dependency(best)
         self.update = self._make_update(stages, exploring, summaries, seed)
+        self.update.updates_statistics = update_normalizers_in_train
         super().__init__(
             time_step_spec,
             action_spec,
@@ -150,8 +160,7 @@ class ModularAgent(tf_agent.TFAgent):
                 self.networks, self._preprocessing, time_step_spec.observation
             ),
         )
-        self._compiled: Any = None
-        self._is_xla = False
+        self._traces = Traces(self.update.__call__, self.compilation)
 
     @property
     def jit_compile(self) -> bool:
@@ -226,41 +235,16 @@ class ModularAgent(tf_agent.TFAgent):
             if name not in info:
                 filler = UNRECORDED if name == "log_probability" else 0.0
                 info[name] = tf.fill([*outer, *spec.shape], filler)
-        return experience._replace(policy_info=info or ())
+        kept = {name: info[name] for name in dict(self.training_data_spec.policy_info)}
+        return experience._replace(policy_info=kept or ())
 
     def _run(self, experience: Trajectory, weights: Any, learn: bool) -> Report:
-        require(isinstance(experience, Trajectory), f"Expected a Trajectory: {type(experience)}.")
-        experience = tf.nest.map_structure(tf.convert_to_tensor, experience)
-        shape, window = experience.step_type.shape, self.train_sequence_length
-        fewest = self.needs.burn_in + 2
-        require(
-            shape.rank == 2 and (shape[1] or 0) >= fewest and window in (None, shape[1]),
-            f"Experience must be [batch, rows], with {window or f'at least {fewest}'} rows, that "
-            f"number fixed, not {shape}.",
-        )
-        if weights is not None:
-            weights = tf.cast(weights, tf.float32)
-            weights = weights[:, tf.newaxis] if weights.shape.rank == 1 else weights
-            weights = tf.broadcast_to(
-                weights[:, : shape[1] - 1] if weights.shape.rank else weights,
-                [dimensions(experience.step_type)[0], shape[1] - 1],
-            )
+        windows = intake.as_windows(experience, weights, self.needs)
         report = replicas.run_once(
-            lambda *data: self.compilation.call(self._function, *data, Request(learn)),
-            experience,
-            weights,
+            lambda *data: self._traces(*data, Request(learn)), windows.experience, windows.weights
         )
         faults.raise_if(report.fault)
-        return report
-
-    def _function(self) -> Any:
-        """The update as a `tf.function`, made anew if the choice of XLA has changed."""
-        if self._compiled is None or self._is_xla != self.jit_compile:
-            self._is_xla = self.jit_compile
-            self._compiled = tf.function(
-                self.update.__call__, autograph=False, jit_compile=self._is_xla
-            )
-        return self._compiled
+        return report._replace(errors=windows.per_sequence(report.errors))
 
     def _build(self, stages: Sequence[Stage], layout: ActionLayout, seed: int) -> None:
         heads = RewardHeads(self.scalarizer) if self.scalarizer else Heads()
@@ -305,16 +289,16 @@ class ModularAgent(tf_agent.TFAgent):
         )
 
     def _policies(
-        self, time_step_spec: TimeStep, action_spec: Nest, best: Any, exploring: Any, seed: int
+        self, specs: tuple[TimeStep, Nest], best: Any, exploring: Any, records: bool, seed: int
     ) -> tuple[NetworkPolicy, NetworkPolicy]:
         owners = dict.fromkeys(self.needs.state_owners.values())
-        companions = {name: self.networks[name] for name in owners if name != "policy"}
-        common = time_step_spec, action_spec, self.networks["policy"]
+        companions = {name: self.networks[name] for name in owners if records and name != "policy"}
+        common = *specs, self.networks["policy"]
         greedy = (best or NetworkPolicy)(
             *common, seed=seed, context=AgentContext(self._preprocessing, {}, False)
         )
         context = AgentContext(
-            self._preprocessing, companions, True, self.needs.reads_log_probability
+            self._preprocessing, companions, True, self.needs.reads_log_probability, records
         )
         exploring = (exploring or SamplingPolicy)(*common, seed=seed, context=context)
         require(
@@ -325,11 +309,12 @@ class ModularAgent(tf_agent.TFAgent):
         return greedy, exploring
 
     def _stored_spec(self, collected: Trajectory) -> Trajectory | None:
-        if self.needs.early is None:
-            return None
-        value_spec = tf.TensorSpec([self.networks["policy"].heads.count])
-        info = {**dict(unwrapped(collected.policy_info)), "bootstrap": value_spec}
-        return collected._replace(policy_info=info)
+        value, number = tf.TensorSpec([self.networks["policy"].heads.count]), tf.TensorSpec([])
+        added: dict[str, Nest] = {"bootstrap": value} if self.needs.early else {}
+        if self.needs.lead.stored:
+            added[STORED] = {"returns": value, "advantages": number, "weights": number}
+        info = {**dict(unwrapped(collected.policy_info)), **added}
+        return collected._replace(policy_info=info) if added else None
 
 
 def _sampling(greedy: NetworkPolicy, seed: int) -> SamplingPolicy:

@@ -31,6 +31,10 @@ class Needs(NamedTuple):
         early = [estimator for estimator in distinct_estimators(stages) if estimator.early]
         require(len(early) <= 1, "Only one estimator can be early: let the stages share it.")
         require(not (early and history), "An early bootstrap sees single rows, and so no frames.")
+        require(
+            len(estimators) == 1 or not any(e.stored for e in distinct_estimators(stages)),
+            "Stored estimates serve all stages: let the stages share that one estimator.",
+        )
         accepts_stale_data = any(each.accepts_stale_data for each in estimators)
         has_ratio = any(t.objective.is_relative_to_collector for s in sharing for t in s.terms)
         reads_ends = any(t.objective.needs_final_observations for s in sharing for t in s.terms)
@@ -51,6 +55,11 @@ class Needs(NamedTuple):
     def window(self) -> int | None:
         """The number of rows that every window must have, or None."""
         return self.lead.window and self.lead.window + self.history
+
+    @property
+    def reads_single_steps(self) -> bool:
+        """Whether a step is trained on with nothing from any other row, as a bandit's is."""
+        return self.window == 2 and not (any(self.bootstrapping) or self.state_owners)
 
     @property
     def burn_in(self) -> int:

@@ -43,7 +43,7 @@ class StagePass:
         self._networks, self._windows, self._seed = networks, windows, seed
         self._seeds = (_seeds.fold(seed, i) for i in itertools.count())
         self.weights = lead.weights(Transitions.of(windows))
-        length, self._burn_in = self.weights.shape[1], lead.burn_in
+        length, self._burn_in = dimensions(self.weights)[1], lead.burn_in
         self._trained = windows.leading(length)
         self._importance = () if importance is None else importance[:, :length]
         self.start = self.outputs()
@@ -72,7 +72,8 @@ class StagePass:
         windows = tf.nest.map_structure(tf.stop_gradient, windows)
         weights = (stage.estimator or Estimator(0.0)).weights(Transitions.of(windows))
         estimates = self._estimates(stage, windows, weights)
-        arguments = stage.arranged(Arguments(windows.leading(weights.shape[1]), estimates, (), []))
+        trained = windows.leading(dimensions(weights)[1])
+        arguments = stage.arranged(Arguments(trained, estimates, (), []))
         outputs = self.outputs_for(stage, arguments, self.start)
         return arguments._replace(references=stage.references(outputs))
 

@@ -151,5 +151,18 @@ def of_schedules(groups: Collection[str], parts: Any) -> dict[str, tf.Tensor]:
 
 def write(figures: Mapping[str, tf.Tensor], step: Any) -> None:
     """Writes to the active TensorBoard writer, if there is one."""
-    for name, figure in figures.items():
-        (tf.summary.histogram if figure.shape.rank else tf.summary.scalar)(name, figure, step=step)
+
+    def write_all() -> None:
+        now = tf.cast(step, tf.int64)
+        with tf.summary.record_if(True):
+            for name, figure in figures.items():
+                (tf.summary.histogram if figure.shape.rank else tf.summary.scalar)(
+                    name, figure, now
+                )
+
+    # Asked once, since each summary would ask again, at the cost of a branch.
+    is_due = tf.summary.should_record_summaries()
+    if (known := tf.get_static_value(is_due)) is None:
+        tf.cond(is_due, write_all, lambda: None)
+    elif known:
+        write_all()

@@ -41,7 +41,13 @@ class Report(NamedTuple):
 
 
 class Update(tf.Module):
-    """The learning half of a `ModularAgent`. It must be called inside a graph."""
+    """The learning half of a `ModularAgent`. It must be called inside a graph.
+
+    Attributes:
+      updates_statistics: whether it adds its data to the statistics of observations and rewards.
+    """
+
+    updates_statistics = True
 
     def __init__(
         self,
@@ -80,6 +86,10 @@ class Update(tf.Module):
         def run() -> Report:
             if not request.learn:
                 return self._run_stages(batch, weights, seed, request)
+            if not self.updates_statistics:
+                report = self._run_stages(batch, weights, seed, request)
+                self._counters.updates.assign_add(1)
+                return report
             transitions = Transitions.of(batch)
             self._observe_rewards(batch, transitions)
             report = self._run_stages(batch, weights, seed, request)
@@ -96,7 +106,9 @@ class Update(tf.Module):
     def annotated(self, experience: Trajectory) -> Trajectory:
         """With all the `policy_info` that is stored, [B, T, ...]."""
         seed = self._seed_now()
-        return self._reader.with_samples(self._reader.completed(experience, seed), seed)
+        experience = self._reader.with_samples(self._reader.completed(experience, seed), seed)
+        is_stored = self._needs.lead.stored
+        return self._reader.with_estimates(experience, seed) if is_stored else experience
 
     def _seed_now(self) -> tf.Tensor:
         return _seeds.fold(self.seed.read_value(), self._counters.updates.read_value())

@@ -10,7 +10,7 @@ from tfa_ext import _transitions, returns, schedules
 from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext._names import LAST
-from tfa_ext._tensors import weighted_mean
+from tfa_ext._tensors import dimensions, weighted_mean
 from tfa_ext.estimators.bootstraps import Bootstrap, ValueBootstrap
 from tfa_ext.networks.outputs import Batch, Outputs
 from tfa_ext.networks.preprocessing import RunningMoments
@@ -21,6 +21,7 @@ PerReward = Parameter | Sequence[Parameter] | dict
 
 # At 1, a critic's step noise drowns small advantages, and PPO unlearns CartPole on some seeds.
 _SCALED_SIZE = 3.0
+STORED = "estimates"  # The entry of `policy_info` that holds returns, advantages and weights.
 
 
 class Transitions(NamedTuple):
@@ -31,6 +32,7 @@ class Transitions(NamedTuple):
     is_valid: tf.Tensor  # [B, T]: false on a boundary row, and on an abandoned one
     is_end: tf.Tensor  # [B, T]: the episode's last step
     stored_values: Any = ()  # [B, T + 1, H], for an early bootstrap
+    stored_estimates: Any = ()  # Of `Estimates`' first three fields, each [B, T + 1, ...]
 
     @classmethod
     def of(cls, batch: Batch) -> "Transitions":
@@ -38,9 +40,8 @@ class Transitions(NamedTuple):
         is_valid = _transitions.is_transition(types[:, :-1], next_types, types[:, 1:])
         goes_on = tf.concat([is_valid[:, 1:], types[:, -1:] != LAST], 1)
         is_end = (next_types == LAST) | (is_valid & ~goes_on)
-        return cls(
-            batch.reward[:, :-1], batch.discount[:, :-1], is_valid, is_end, batch.early_values
-        )
+        stored = batch.early_values, batch.stored_estimates
+        return cls(batch.reward[:, :-1], batch.discount[:, :-1], is_valid, is_end, *stored)
 
 
 class Estimates(NamedTuple):
@@ -79,9 +80,12 @@ class Estimator(tf.Module):
       trained_steps: for replay. Fixes windows at burn_in + trained_steps + horizon rows, and trains
         on only this many steps of each, all with a whole horizon. None trains on every step.
       burn_in: leading steps of each window that only warm up a recurrent state.
+      stored: the agent's `preprocess_sequence` puts the estimates into `policy_info`, and `train`
+        reads them there, so that steps may be shuffled in between, as `PPOLearner` does.
     """
 
     accepts_stale_data = False
+    stored = False
 
     def __init__(
         self,
@@ -97,6 +101,7 @@ class Estimator(tf.Module):
         bootstrap_at_end: bool = False,
         trained_steps: int | None = None,
         burn_in: int = 0,
+        stored: bool = False,
     ) -> None:
         super().__init__()
         for name, rates in {
@@ -114,6 +119,8 @@ class Estimator(tf.Module):
         require(trained_steps is None or horizon, "trained_steps needs a horizon.")
         require(trained_steps is None or trained_steps >= 1, "trained_steps must be at least 1.")
         require(burn_in >= 0, f"burn_in cannot be {burn_in}.")
+        require(not (stored and trained_steps), "stored is for rollouts: drop trained_steps.")
+        self.stored = stored
         self._discount: Any = discount
         self._lambda, self._gae_lambda = lambda_, gae_lambda
         self._normalize, self.bootstrap_at_end = normalize_advantages, bootstrap_at_end
@@ -127,6 +134,7 @@ class Estimator(tf.Module):
     def build(self, networks: Mapping[str, Any], names: Sequence[str]) -> None:
         """Fits it to an agent's networks, and to the names of its rewards."""
         self._is_vector = len(names) > 1
+        require(not (self.stored and self._is_vector), "Stored estimates need a scalar reward.")
         if tf.nest.is_nested(self._discount):
             self._discount = tuple(in_order(self._discount, names, "discount"))
         if tf.nest.is_nested(self._is_scaled):
@@ -145,12 +153,14 @@ class Estimator(tf.Module):
 
     def weights(self, transitions: Transitions) -> tf.Tensor:
         """[B, L]: 1 on the steps to train on, among the L leading ones that get estimates."""
+        if transitions.stored_estimates:
+            return transitions.stored_estimates["weights"][:, :-1]
         is_valid = transitions.is_valid
         is_valid = (
             is_valid[:, : self.window - self.horizon] if self.window and self.horizon else is_valid
         )
         if self.burn_in:
-            is_valid &= tf.range(is_valid.shape[1]) >= self.burn_in
+            is_valid &= tf.range(dimensions(is_valid)[1]) >= self.burn_in
         return tf.cast(is_valid, tf.float32)
 
     def observe(self, transitions: Transitions) -> None:
@@ -180,6 +190,8 @@ class Estimator(tf.Module):
           transitions: those of a window.
           rows: gives the networks' outputs on rows [start, stop) of that window.
         """
+        if transitions.stored_estimates:
+            return Estimates(**{k: x[:, :-1] for k, x in transitions.stored_estimates.items()})
         next_value, baseline = self._values(transitions, rows)
         valid = tf.cast(transitions.is_valid, tf.float32)
         own = transitions.discount
@@ -199,7 +211,8 @@ class Estimator(tf.Module):
         else:
             advantages = tf.reduce_mean(advantages, -1)
         weights = self.weights(transitions)
-        targets, advantages = targets[:, : weights.shape[1]], advantages[:, : weights.shape[1]]
+        if self.window:
+            targets, advantages = targets[:, : weights.shape[1]], advantages[:, : weights.shape[1]]
         advantages = _standardized(advantages, weights) if self._normalize else advantages
         unscaled = targets * self.reward_scale() if self._is_vector else ()
         return tf.nest.map_structure(

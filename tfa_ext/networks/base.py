@@ -181,6 +181,12 @@ class Network(tf.Module):
         own = {name: getattr(self, x) for name, x in attributes.items() if hasattr(self, x)}
         return {**own, "trunk": self.trunk}
 
+    def _drop_unused(self, *attributes: str) -> None:
+        """Forgets head layers that a model's own head made needless, or saving would warn."""
+        for name in attributes:
+            if hasattr(self, name) and not getattr(self, name).built:
+                delattr(self, name)
+
     def _joined(self, parts: Parts) -> tf.Tensor:
         """The features of a model that has several outputs."""
         return parts.joined()

@@ -9,7 +9,7 @@ from tfa_ext import _stack
 from tfa_ext._errors import require
 from tfa_ext._tensors import Nest, dimensions, unwrapped
 from tfa_ext.distributions import ActionLayout, Packed
-from tfa_ext.networks import encoding, keras_models, noise
+from tfa_ext.networks import encoding, keras_models, noise, stock_actors
 from tfa_ext.networks.steps import Mode, Steps, unroll
 from tfa_ext.networks.trunks import BaseTrunk, merge_outer
 
@@ -104,19 +104,8 @@ class ExternalTrunk(BaseTrunk):
 
 def _as_tensors(output: Any) -> Any:
     """Replaces the distributions of a stock actor by their parameters, one dict per action."""
-
-    def parameters(leaf: Any) -> Any:
-        if hasattr(leaf, "logits_parameter"):
-            return {"logits": leaf.logits_parameter()}
-        require(
-            type(leaf).__name__ in ("Normal", "MultivariateNormalDiag"),
-            f"An actor network must give Categorical or Normal distributions, not {leaf!r:.60}. "
-            "Give a network that returns features, and choose the head with `real_head`.",
-        )
-        return {"mean": leaf.mean(), "log_std": tf.math.log(leaf.stddev())}
-
     leaves = tf.nest.flatten(output)
     if not all(map(tf.is_tensor, leaves)):
-        return list(map(parameters, leaves))
+        return list(map(stock_actors.parameters_of, leaves))
     output = tf.nest.map_structure(lambda x: tf.cast(x, tf.float32), unwrapped(output))
     return Parts(output) if leaves[1:] else tf.nest.flatten(output)[0]

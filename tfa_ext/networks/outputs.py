@@ -44,11 +44,12 @@ class Batch(NamedTuple):
     log_probability: Any = ()  # Under the policy that acted.
     ratio_anchor: Any = ()  # The same, unless the estimator has corrected for it already.
     early_values: Any = ()  # [B, T, H], for an early bootstrap.
+    stored_estimates: Any = ()  # A dict of returns, advantages and weights that were made earlier.
 
     def during(self, start: int | None, stop: int | None) -> "Batch":
         return tf.nest.map_structure(lambda x: x[:, start:stop], self)
 
-    def leading(self, length: int) -> "Batch":
+    def leading(self, length: Any) -> "Batch":
         """The first `length` steps of longer windows, with their `next_steps`."""
         following = tf.nest.map_structure(lambda x: x[:, 1 : length + 1], self.steps)
         return self._replace(next_steps=()).during(0, length)._replace(next_steps=following)

@@ -9,7 +9,7 @@ from tfa_ext._configurable import configurable
 from tfa_ext._errors import require
 from tfa_ext._tensors import dimensions
 from tfa_ext.distributions import ActionDistribution, Beta, Categorical, Gaussian, SquashedGaussian
-from tfa_ext.networks import encoding
+from tfa_ext.networks import encoding, stock_actors
 from tfa_ext.networks.base import Network, Prediction
 from tfa_ext.scalarizers import TradeOff
 
@@ -75,6 +75,10 @@ class PolicyNetwork(Network):
         if "value" in self.gives:
             self._value = self._value_heads(1, "value")
 
+    def _finish(self) -> None:
+        super()._finish()
+        self._drop_unused("_logits", "_location", "_spread")
+
     def _head(self, features: Any, mask: Any, trade_off: TradeOff) -> Prediction:
         if not tf.is_tensor(features):
             return Prediction(self._from_stock_actor(features, mask))
@@ -114,15 +118,23 @@ class PolicyNetwork(Network):
         )
         if hasattr(self, "_log_std"):
             del self._log_std  # The actor has its own.
-        width, logits = self.layout.width, []
-        for leaf in (leaf["logits"] for leaf in leaves if "logits" in leaf):
-            leaf = tf.reshape(leaf, [dimensions(leaf)[0], leaf.shape[1:-1].num_elements(), -1])
-            logits.append(tf.pad(leaf, [[0, 0], [0, 0], [0, width - leaf.shape[-1]]]))
-        normals = [
-            [encoding.flatten(leaf[key]) for leaf in leaves if key in leaf]
-            for key in ("mean", "log_std")
-        ]
-        return ActionDistribution(
-            Categorical.masked(tf.concat(logits, 1), mask) if logits else (),
-            Gaussian(*map(encoding.join, normals)) if normals[0] else (),
-        )
+        return stock_actors.distribution_of(leaves, self.layout, mask)
+
+
+class DeterministicActor(PolicyNetwork):
+    """For a TF-Agents network whose output, if it has the size of the action, is the action.
+
+    That is what DDPG's and TD3's stock actors give. Any other output is taken for features.
+    """
+
+    def __init__(self, trunk: Any) -> None:
+        super().__init__(trunk, "squashed", 0.0, False)
+
+    def _head(self, features: Any, mask: Any, trade_off: TradeOff) -> Prediction:
+        if not tf.is_tensor(features) or features.shape[1:].num_elements() != len(self.layout.low):
+            return super()._head(features, mask, trade_off)
+        if hasattr(self, "_log_std"):
+            del self._log_std
+        action = encoding.flatten(features)
+        narrow = tf.fill(dimensions(action), _LOG_STD_RANGE[0])
+        return Prediction(ActionDistribution((), Gaussian(action, narrow)))

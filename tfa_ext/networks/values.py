@@ -33,6 +33,10 @@ class StateValueNetwork(Network):
     def _build_head(self) -> None:
         self._value = self._value_heads(1, "value")
 
+    def _finish(self) -> None:
+        super()._finish()
+        self._drop_unused("_value")
+
     def _head(self, features: tf.Tensor, mask: Any, trade_off: TradeOff) -> Prediction:
         if (
             isinstance(self.trunk, ExternalTrunk)

@@ -13,6 +13,7 @@ from tfa_ext.optimizers.base import Figures, Optimizer, Problem, dot, one_step, 
 from tfa_ext.schedules import Count, Parameter, Schedule
 
 _KERAS = (tf.keras.optimizers.Optimizer, tf.keras.optimizers.legacy.Optimizer)
+_V1 = tf.compat.v1.train.Optimizer
 
 
 @configurable
@@ -22,7 +23,8 @@ class Gradient(Optimizer):
     A step whose gradient is not finite, or whose rate has fallen below 0, is skipped and counted.
 
     Args:
-      optimizer: any Keras optimizer, new or legacy. By default, Adam with epsilon 1e-5.
+      optimizer: any Keras optimizer, new or legacy, or one from `tf.compat.v1.train`. By default,
+        Adam with epsilon 1e-5.
       learning_rate: replaces the optimizer's own at every step. The default Adam has 3e-4.
       max_norm: scales the gradient down to this global norm.
     """
@@ -38,8 +40,12 @@ class Gradient(Optimizer):
         super().__init__()
         _stack.require_keras_2(optimizer, learning_rate)
         require(
-            optimizer is None or isinstance(optimizer, _KERAS),
+            optimizer is None or isinstance(optimizer, (*_KERAS, _V1)),
             f"Expected an optimizer, but got {optimizer!r}. In gin, write it as @Name().",
+        )
+        require(
+            learning_rate is None or not isinstance(optimizer, _V1),
+            "A tf.compat.v1 optimizer keeps its own rate: give it there, and drop learning_rate.",
         )
         self._keras = optimizer
         for name, given in (("learning_rate", learning_rate), ("max_norm", max_norm)):
@@ -115,9 +121,12 @@ class Gradient(Optimizer):
         self, gradients: Sequence[tf.Tensor], variables: Sequence[tf.Variable]
     ) -> None:
         def apply() -> None:  # The gradients are already summed over any replicas.
-            self._keras.apply_gradients(
-                zip(gradients, variables), experimental_aggregate_gradients=False
-            )
+            pairs = list(zip(gradients, variables))
+            if isinstance(self._keras, _V1):  # It cannot be told not to sum them again.
+                count = tf.distribute.get_strategy().num_replicas_in_sync
+                self._keras.apply_gradients([(g / count if count > 1 else g, x) for g, x in pairs])
+            else:
+                self._keras.apply_gradients(pairs, experimental_aggregate_gradients=False)
 
         if tf.distribute.in_cross_replica_context():
             tf.distribute.get_strategy().run(apply)
@@ -210,6 +219,6 @@ def require_matching(targets: Sequence[tf.Variable], sources: Sequence[tf.Variab
     )
 
 
-def as_optimizer(given: Any) -> Optimizer:
-    """Lets a bare Keras optimizer stand wherever one of ours is asked for."""
-    return given if isinstance(given, Optimizer) else Gradient(given, None, None)
+def as_optimizer(given: Any, max_norm: Parameter | None = None) -> Optimizer:
+    """Lets a bare Keras optimizer, clipped to `max_norm`, stand where one of ours is asked for."""
+    return given if isinstance(given, Optimizer) else Gradient(given, None, max_norm)

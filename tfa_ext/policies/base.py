@@ -46,6 +46,7 @@ class AgentContext(tf.Module):
         before squashing or clipping; `state`, each network's state before the step; and for vector
         rewards, the `preference` and the rewards `accrued`. Such a policy draws its preferences.
       records_log_probability: whether to add `log_probability`.
+      records_inner: False leaves out `sample` and `state`, which training can work out again.
     """
 
     def __init__(
@@ -54,10 +55,11 @@ class AgentContext(tf.Module):
         companions: Mapping[str, Network],
         records: bool,
         records_log_probability: bool = False,
+        records_inner: bool = True,
     ) -> None:
         super().__init__()
         self.preprocessing, self.companions, self.records = preprocessing, dict(companions), records
-        self.records_log_probability = records_log_probability
+        self.records_log_probability, self.records_inner = records_log_probability, records_inner
 
 
 class Choice(NamedTuple):
@@ -104,13 +106,16 @@ class NetworkPolicy(tf_policy.TFPolicy):
         if not network.is_built:
             network.build(context.preprocessing.output_spec, layout, _seeds.derive(seed, POLICY))
         self._network, self._context, self._layout = network, context, layout
+        inner = context.records_inner
         stateful = {POLICY: network, **context.companions}
         state_spec = {name: net.state_spec for name, net in stateful.items() if net.state_spec}
-        recorded = {"sample": layout.has_reals and tf.TensorSpec(layout.low.shape)}
+        recorded = {"sample": inner and layout.has_reals and tf.TensorSpec(layout.low.shape)}
         scalarizer = context.preprocessing.scalarizer
         trade_off = (scalarizer.trade_off_spec() if scalarizer else TradeOff())._asdict()
         recorded["log_probability"] = context.records_log_probability and tf.TensorSpec([])
-        self._recorded = tuple(name for name in state_spec if stateful[name].records_state)
+        self._recorded = tuple(
+            name for name in state_spec if inner and stateful[name].records_state
+        )
         replayed = {name: state_spec[name] for name in self._recorded}
         recorded = {**recorded, **trade_off, "state": replayed} if context.records else {}
         frames = unwrapped(context.preprocessing.frames_spec)
@@ -127,6 +132,9 @@ class NetworkPolicy(tf_policy.TFPolicy):
         self._random = _seeds.generator(_seeds.derive(seed, "acting"))
         self._salt = None if type(self) is NetworkPolicy else _seeds.Salt()  # Greedy: no draws.
         self.update = self._update  # `TFPolicy` refuses a subclass that overrides it.
+        # `PolicySavedModelTrigger` exports the policy inside a `GreedyPolicy` too, and then writes
+        # checkpoints of the bare one alone. With this edge they have the paths of both.
+        self._track_trackable(self, "_wrapped_policy")
 
     def _update(
         self,
@@ -158,6 +166,10 @@ class NetworkPolicy(tf_policy.TFPolicy):
     def choose(self, steps: Steps, state: Mapping[str, Nest]) -> Choice:
         """What it would do, given what `read` returns."""
         return self._choose(steps, state, self._seed(None))
+
+    def next_seed(self) -> Any:
+        """A seed, int32 [2], from the policy's own stream; None if it makes no draws."""
+        return self._seed(None)
 
     def _exploration_spec(self) -> Nest:
         return ()
@@ -259,11 +271,8 @@ class NetworkPolicy(tf_policy.TFPolicy):
             for name, network in {POLICY: self._network, **self._context.companions}.items():
                 after[name] = network.remember(after[name], steps.action)
         before = {name: before[name] for name in self._recorded}
-        info = (
-            {"sample": choice.sample.reals, "state": before, **trade_off}
-            if self._context.records
-            else {}
-        )
+        sample = choice.sample.reals if self._context.records_inner else ()
+        info = {"sample": sample, "state": before, **trade_off} if self._context.records else {}
         if self._context.records_log_probability:
             info["log_probability"] = choice.distribution.log_prob(choice.sample)
         info = self._arranged(_present({**info, **choice.info}), dimensions(steps.is_first)[0])

@@ -86,6 +86,10 @@ class MaskedRandomPolicy(tf_policy.TFPolicy):
     def _variables(self) -> list[tf.Variable]:
         return []
 
+    def next_seed(self) -> tf.Tensor:
+        """A seed, int32 [2], from the policy's own stream."""
+        return _seeds.draw(self._random, self._salt, None)
+
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any) -> policy_step.PolicyStep:
         seed = _seeds.draw(self._random, self._salt, seed)
         outer = dimensions(_step_type(time_step))

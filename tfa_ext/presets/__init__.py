@@ -2,7 +2,10 @@
 
 All take array or tensor specs, pick their networks to suit them, and find an `action_mask` entry
 in a dict observation. A `network` or `baseline` may be one of ours, a `Trunk`, a TF-Agents network
-or a Keras model. `jit_compile`, `summaries` and `train_step_counter` are bound on `ModularAgent`.
+or a Keras model. `jit_compile` and `summaries` are bound on `ModularAgent`.
+
+An `optimizer` takes the place of the default one at `learning_rate`. It may be a Keras or
+`tf.compat.v1` optimizer, or one of ours. `train_step_counter` goes up by one in each `train`.
 """
 
 import tfa_ext._libraries  # noqa: F401

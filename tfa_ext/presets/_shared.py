@@ -10,18 +10,34 @@ from tfa_ext.agents import ModularAgent, Stage
 from tfa_ext.estimators import Estimator
 from tfa_ext.networks import ActionValueNetwork, Network, QTableNetwork, Trunk
 from tfa_ext.objectives import ActionValue, Objective, QuantileValue
-from tfa_ext.optimizers import Synchronization
+from tfa_ext.optimizers import Gradient, Optimizer, Synchronization
+from tfa_ext.optimizers.direct import as_optimizer
 from tfa_ext.schedules import Count, Parameter
 
 
-def passed_on(splitter: Any, seed: int | None, scalarizer: Any) -> dict[str, Any]:
+def passed_on(splitter: Any, seed: int | None, scalarizer: Any, counter: Any) -> dict[str, Any]:
     """Whatever is None is left out, so that a gin binding on `ModularAgent` can supply it."""
     given = {
         "observation_and_action_constraint_splitter": splitter,
         "seed": seed,
         "scalarizer": scalarizer,
+        "train_step_counter": counter,
     }
     return {name: value for name, value in given.items() if value is not None}
+
+
+def step_of(optimizer: Any, learning_rate: Parameter, *max_norm: Any) -> Optimizer:
+    """The caller's optimizer, or else Adam at `learning_rate`. One of ours clips by itself."""
+    if optimizer is None:
+        return Gradient(None, learning_rate, *max_norm)
+    return as_optimizer(optimizer, *max_norm)
+
+
+def recording(record_info: bool | None, is_in_binary: bool) -> dict[str, Any]:
+    """A stock binary fills its replay with a random policy, which has no `policy_info`."""
+    if record_info is None:
+        return {"record_info": False} if is_in_binary else {}
+    return {"record_info": record_info}
 
 
 def as_q_table(network: Any) -> Network:

@@ -33,6 +33,7 @@ def thompson_bandit(
     emit_log_probability: bool = False,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """Fits each step's own reward, and takes the best arm under a fresh dropout draw of a prior.
 
@@ -55,5 +56,7 @@ def thompson_bandit(
             DropoutThompsonPolicy, period=1, accepts_per_arm_features=per_arm, **policy
         ),
         preprocessing=preprocessing or Preprocessing(normalize=not per_arm),
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )

@@ -1,12 +1,18 @@
 """Off-policy actor-critic presets, for bounded float actions, and with `sac` discrete ones.
 
 Twin critics and all targets are copies of `critic` and `network`, with weights of their own.
+`optimizer` is the actor's. Each optimizer that is not given is Adam at `learning_rate`.
+`huber` makes the critics' loss linear beyond that error. `target_period` counts updates. Recurrent
+networks train on `trained_steps` steps of each window.
+`record_info` is as in `ModularAgent`. It is off by default with a `train_step_counter` or a
+TF-Agents actor network, so that a stock random policy can fill the same replay.
 """
 
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tf_agents.networks.network import Network as Stock
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
@@ -26,6 +32,7 @@ from tfa_ext.networks import (
     Temperature,
     Trunk,
 )
+from tfa_ext.networks.policy import DeterministicActor
 from tfa_ext.objectives import (
     ActionValue,
     DeterministicPolicyGradient,
@@ -33,11 +40,15 @@ from tfa_ext.objectives import (
     TargetEntropy,
     WeightedSum,
 )
-from tfa_ext.optimizers import (
-    Gradient,
-)
 from tfa_ext.policies import SamplingPolicy
-from tfa_ext.presets._shared import as_q_table, critics_like, passed_on, target_stage
+from tfa_ext.presets._shared import (
+    as_q_table,
+    critics_like,
+    passed_on,
+    recording,
+    step_of,
+    target_stage,
+)
 from tfa_ext.schedules import Count, Parameter
 
 
@@ -57,6 +68,13 @@ def ddpg(
     action_noise: Parameter = 0.1,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    optimizer: Any = None,
+    critic_optimizer: Any = None,
+    huber: float | None = None,
+    target_period: Count = 1,
+    trained_steps: int = 1,
+    record_info: bool | None = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """Deep deterministic policy gradient. `action_noise` is in units of half the range.
 
@@ -64,20 +82,23 @@ def ddpg(
     """
     actor, q = _actor("ddpg", action_spec, network), _critic(critic)
     bootstrap = GreedyBootstrap(["q_target"], "policy_target")
-    estimator = Estimator(discount, horizon, bootstrap, trained_steps=1)
+    estimator = Estimator(discount, horizon, bootstrap, trained_steps=trained_steps)
     return ModularAgent(
         time_step_spec,
         action_spec,
         network=actor,
         networks={"q": q, "q_target": q.copy(), "policy_target": actor.copy()},
         stages=[
-            Stage(Gradient(None, learning_rate), ActionValue(), estimator, ["q"]),
-            Stage(Gradient(None, learning_rate), DeterministicPolicyGradient(["q"])),
-            target_stage(["q", "policy"], target_rate),
+            Stage(step_of(critic_optimizer, learning_rate), _regression(huber), estimator, ["q"]),
+            Stage(step_of(optimizer, learning_rate), DeterministicPolicyGradient(["q"])),
+            target_stage(["q", "policy"], target_rate, target_period),
         ],
         collect_policy=functools.partial(SamplingPolicy, temperature=0, action_noise=action_noise),
         preprocessing=preprocessing,
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **recording(record_info, train_step_counter is not None or isinstance(network, Stock)),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )
 
 
@@ -99,6 +120,12 @@ def td3(
     delay: Count = 2,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    optimizer: Any = None,
+    critic_optimizer: Any = None,
+    huber: float | None = None,
+    trained_steps: int = 1,
+    record_info: bool | None = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """DDPG with twin critics, a noisy target action, and an actor that moves every `delay`.
 
@@ -106,23 +133,25 @@ def td3(
     """
     actor = _actor("td3", action_spec, network)
     bootstrap = GreedyBootstrap(["q1_target", "q2_target"], "policy_target", target_noise)
+    estimator = Estimator(discount, horizon, bootstrap, trained_steps=trained_steps)
     return ModularAgent(
         time_step_spec,
         action_spec,
         network=actor,
         networks={**critics_like(_critic(critic), ["q1", "q2"]), "policy_target": actor.copy()},
         stages=[
-            _fit(
-                ["q1", "q2"],
-                learning_rate,
-                Estimator(discount, horizon, bootstrap, trained_steps=1),
+            _fit(["q1", "q2"], step_of(critic_optimizer, learning_rate), huber, estimator),
+            Stage(
+                step_of(optimizer, learning_rate), DeterministicPolicyGradient(["q1"]), period=delay
             ),
-            Stage(Gradient(None, learning_rate), DeterministicPolicyGradient(["q1"]), period=delay),
             target_stage(["q1", "q2", "policy"], target_rate, delay),
         ],
         collect_policy=functools.partial(SamplingPolicy, temperature=0, action_noise=action_noise),
         preprocessing=preprocessing,
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **recording(record_info, train_step_counter is not None or isinstance(network, Stock)),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )
 
 
@@ -148,6 +177,14 @@ def sac(
     actor_reduction: Reduction = "min",
     target_dropout: bool = False,
     delay: Count = 1,
+    optimizer: Any = None,
+    critic_optimizer: Any = None,
+    temperature_optimizer: Any = None,
+    huber: float | None = None,
+    target_period: Count = 1,
+    trained_steps: int = 1,
+    record_info: bool | None = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """Soft actor-critic, with a temperature that is learned to hold `target_entropy`.
 
@@ -173,7 +210,8 @@ def sac(
         [f"{name}_target" for name in names], "temperature", reduction, target_dropout
     )
     improve = SoftPolicyGradient(names, "temperature", actor_reduction)
-    hold = TargetEntropy(target_entropy)
+    hold, adjust = TargetEntropy(target_entropy), step_of(temperature_optimizer, learning_rate)
+    estimator = Estimator(discount, horizon, bootstrap, trained_steps=trained_steps)
     return ModularAgent(
         time_step_spec,
         action_spec,
@@ -183,13 +221,16 @@ def sac(
             "temperature": Temperature(initial_temperature),
         },
         stages=[
-            _fit(names, learning_rate, Estimator(discount, horizon, bootstrap, trained_steps=1)),
-            Stage(Gradient(None, learning_rate), improve, period=delay),
-            Stage(Gradient(None, learning_rate), hold, None, ["temperature"], period=delay),
-            target_stage(names, target_rate),
+            _fit(names, step_of(critic_optimizer, learning_rate), huber, estimator),
+            Stage(step_of(optimizer, learning_rate), improve, period=delay),
+            Stage(adjust, hold, None, ["temperature"], period=delay),
+            target_stage(names, target_rate, target_period),
         ],
         preprocessing=preprocessing,
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **recording(record_info, train_step_counter is not None or isinstance(network, Stock)),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )
 
 
@@ -203,6 +244,8 @@ def _actor(
     ActionLayout(tensor_spec.from_spec(action_spec)).require_real(preset, "use ppo, dqn or sac")
     if isinstance(given, Network):
         return given
+    if isinstance(given, Stock) and not state_dependent_std:
+        return DeterministicActor(given)
     return PolicyNetwork(given or _wide_trunk(), "squashed", 0.0, state_dependent_std)
 
 
@@ -210,6 +253,10 @@ def _critic(given: Any) -> Network:
     return given if isinstance(given, Network) else ActionValueNetwork(given or _wide_trunk())
 
 
-def _fit(names: Sequence[str], learning_rate: Parameter, estimator: Estimator) -> Stage:
-    each = WeightedSum([ActionValue().on(name) for name in names], [1.0] * len(names), None)
-    return Stage(Gradient(None, learning_rate), each, estimator, names, name="critics")
+def _regression(huber: float | None) -> ActionValue:
+    return ActionValue() if huber is None else ActionValue(huber)  # Gin may have bound it.
+
+
+def _fit(names: Sequence[str], optimizer: Any, huber: float | None, estimator: Estimator) -> Stage:
+    each = WeightedSum([_regression(huber).on(name) for name in names], [1.0] * len(names), None)
+    return Stage(optimizer, each, estimator, names, name="critics")

@@ -11,8 +11,8 @@ from tfa_ext.agents import ModularAgent, Stage
 from tfa_ext.estimators import Estimator, ValueBootstrap
 from tfa_ext.networks import Network, PolicyNetwork, Preprocessing, StateValueNetwork
 from tfa_ext.objectives import Entropy, KlTowards, PolicyGradient, StateValue
-from tfa_ext.optimizers import Gradient, Minibatches, Synchronization
-from tfa_ext.presets._shared import passed_on
+from tfa_ext.optimizers import Minibatches, Synchronization
+from tfa_ext.presets._shared import passed_on, step_of
 from tfa_ext.schedules import Count, Parameter
 
 
@@ -37,6 +37,8 @@ def nash_ppo(
     value_weight: Parameter = 0.5,
     max_gradient_norm: Parameter | None = 0.5,
     preprocessing: Preprocessing | None = None,
+    optimizer: Any = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """PPO plus `magnet_weight` * KL(pi || magnet), where the magnet is a slow copy of pi.
 
@@ -57,7 +59,9 @@ def nash_ppo(
         normalize_advantages=True,
         scale_rewards=True,
     )
-    optimizer = Minibatches(Gradient(None, learning_rate, max_gradient_norm), epochs, minibatches)
+    optimizer = Minibatches(
+        step_of(optimizer, learning_rate, max_gradient_norm), epochs, minibatches
+    )
     return ModularAgent(
         time_step_spec,
         action_spec,
@@ -70,5 +74,5 @@ def nash_ppo(
         ],
         preprocessing=preprocessing,
         greedy=False,
-        **passed_on(observation_and_action_constraint_splitter, seed, None),
+        **passed_on(observation_and_action_constraint_splitter, seed, None, train_step_counter),
     )

@@ -24,7 +24,14 @@ from tfa_ext.objectives import (
 )
 from tfa_ext.optimizers import Gradient, Synchronization
 from tfa_ext.policies import SamplingPolicy
-from tfa_ext.presets._shared import as_q_table, critics_like, passed_on, q_agent, target_stage
+from tfa_ext.presets._shared import (
+    as_q_table,
+    critics_like,
+    passed_on,
+    q_agent,
+    step_of,
+    target_stage,
+)
 from tfa_ext.schedules import Parameter
 
 # Scaled returns have a size of 3, so at a discount of 0.99 this is what a step pays.
@@ -43,6 +50,7 @@ def bc(
     optimizer: Any = None,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """Behaviour cloning: makes the logged actions likely, whatever they earned."""
     return ModularAgent(
@@ -53,7 +61,9 @@ def bc(
         optimizer=optimizer or Gradient(None, learning_rate),
         estimator=Estimator(0.0, 1, trained_steps=1),
         preprocessing=preprocessing,
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )
 
 
@@ -74,6 +84,8 @@ def iql(
     target_rate: Parameter = 0.02,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    optimizer: Any = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """Implicit Q-learning, for any actions. It never asks the value of one that is not logged.
 
@@ -97,11 +109,13 @@ def iql(
         baseline=baseline or _trunk(),
         networks=critics_like(critic, critics),
         stages=[
-            Stage(Gradient(None, learning_rate), objective, estimator, moved),
+            Stage(step_of(optimizer, learning_rate), objective, estimator, moved),
             target_stage(critics, target_rate),
         ],
         preprocessing=preprocessing,
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )
 
 
@@ -121,6 +135,7 @@ def cql(
     epsilon: Parameter = 0.05,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """Conservative Q-learning, for discrete actions: Double DQN and a `ConservativePenalty`.
 
@@ -144,7 +159,9 @@ def cql(
         Synchronization(1, target_rate),
         conservatism * unit * ConservativePenalty(unit),
         preprocessing=preprocessing,
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )
 
 

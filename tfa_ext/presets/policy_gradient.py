@@ -7,6 +7,7 @@ import tensorflow as tf
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfa_ext._configurable import configurable
+from tfa_ext._errors import require
 from tfa_ext._tensors import Nest
 from tfa_ext.agents import ModularAgent
 from tfa_ext.estimators import Estimator, ValueBootstrap, VTrace
@@ -22,7 +23,7 @@ from tfa_ext.optimizers import (
     MultiStep,
     NaturalGradient,
 )
-from tfa_ext.presets._shared import passed_on
+from tfa_ext.presets._shared import passed_on, step_of
 from tfa_ext.schedules import Count, Parameter
 
 
@@ -48,13 +49,18 @@ def ppo(
     scale_rewards: bool | Sequence[bool] = True,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    optimizer: Any = None,
+    compute_value_and_advantage_in_train: bool = True,
+    update_normalizers_in_train: bool = True,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """Proximal policy optimization: epochs of minibatches on a clipped ratio, with GAE.
 
     See Schulman et al. (2017). `gae_lambda` is the estimator's `lambda_`: GAE is the lambda
     return less the value. With a `baseline` of "policy", the value is a second head on `network`.
+    The two options that end in `in_train` are False under `PPOLearner`, as for the stock agent.
     """
-    step = Gradient(None, learning_rate, max_gradient_norm)
+    step = step_of(optimizer, learning_rate, max_gradient_norm)
     return ModularAgent(
         time_step_spec,
         action_spec,
@@ -63,12 +69,17 @@ def ppo(
         optimizer=Minibatches(
             step if max_kl is None else KlStop(step, max_kl), epochs, minibatches
         ),
-        estimator=_gae(discount, gae_lambda, scale_rewards),
+        estimator=_gae(
+            discount, gae_lambda, scale_rewards, stored=not compute_value_and_advantage_in_train
+        ),
         baseline=None if baseline == "policy" else baseline or StateValueNetwork(),
         baseline_objective=StateValue(),
         baseline_optimizer=value_weight,
+        update_normalizers_in_train=update_normalizers_in_train,
         preprocessing=preprocessing or Preprocessing(normalize=True),
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )
 
 
@@ -94,25 +105,32 @@ def trpo(
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
     baseline_first: bool | None = None,
+    optimizer: Any = None,
+    baseline_optimizer: Any = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """Trust region policy optimization: a line search, within a KL limit, on a natural gradient.
 
-    See Schulman et al. (2015). `baseline_first` is as in `ModularAgent`.
+    See Schulman et al. (2015). `baseline_first` is as in `ModularAgent`. An `optimizer` proposes
+    the step in place of the natural gradient.
     """
-    fit = Gradient(None, baseline_learning_rate)
+    fit = step_of(baseline_optimizer, baseline_learning_rate)
+    step = optimizer or NaturalGradient(max_kl, iterations, damping)
     return ModularAgent(
         time_step_spec,
         action_spec,
         network=network,
         objective=PolicyGradient(ratio=True) + Entropy() * entropy_weight,
-        optimizer=LineSearch(NaturalGradient(max_kl, iterations, damping), max_kl=max_kl),
+        optimizer=LineSearch(step, max_kl=max_kl),
         estimator=_gae(discount, gae_lambda, scale_rewards),
         baseline=baseline or StateValueNetwork(),
         baseline_objective=StateValue(),
         baseline_optimizer=Minibatches(fit, baseline_epochs, baseline_minibatches),
         baseline_first=baseline_first,
         preprocessing=preprocessing or Preprocessing(normalize=True),
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )
 
 
@@ -134,24 +152,30 @@ def a2c(
     scale_rewards: bool | Sequence[bool] = True,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    optimizer: Any = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """Advantage actor-critic: one RMSProp step on each short rollout.
 
     See Mnih et al. (2016).
     """
-    rmsprop = tf.keras.optimizers.legacy.RMSprop(rho=0.99, epsilon=1e-5)
+    if optimizer is None:
+        rmsprop = tf.keras.optimizers.legacy.RMSprop(rho=0.99, epsilon=1e-5)
+        optimizer = Gradient(rmsprop, learning_rate, max_gradient_norm)
     return ModularAgent(
         time_step_spec,
         action_spec,
         network=network,
         objective=PolicyGradient() + Entropy() * entropy_weight,
-        optimizer=Gradient(rmsprop, learning_rate, max_gradient_norm),
+        optimizer=step_of(optimizer, learning_rate, max_gradient_norm),
         estimator=_gae(discount, gae_lambda, scale_rewards, normalize=False),
         baseline=baseline or StateValueNetwork(),
         baseline_objective=StateValue(),
         baseline_optimizer=value_weight,
         preprocessing=preprocessing or Preprocessing(normalize=True),
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )
 
 
@@ -172,6 +196,8 @@ def impala(
     max_gradient_norm: Parameter | None = 0.5,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    optimizer: Any = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """Actor-critic with V-trace, which lets actors run ahead on weights that are a little old.
 
@@ -182,13 +208,15 @@ def impala(
         action_spec,
         network=network,
         objective=PolicyGradient() + Entropy() * entropy_weight,
-        optimizer=Gradient(None, learning_rate, max_gradient_norm),
+        optimizer=step_of(optimizer, learning_rate, max_gradient_norm),
         estimator=VTrace(discount, lambda_, normalize_advantages=True, scale_rewards=True),
         baseline=baseline or StateValueNetwork(),
         baseline_objective=StateValue(),
         baseline_optimizer=value_weight,
         preprocessing=preprocessing or Preprocessing(normalize=True),
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )
 
 
@@ -208,6 +236,8 @@ def ac(
     value_weight: Parameter = 1.0,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    optimizer: Any = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """Actor-critic: the plain policy gradient, weighted by a bootstrapped return."""
     return ModularAgent(
@@ -215,13 +245,15 @@ def ac(
         action_spec,
         network=network,
         objective=PolicyGradient() + Entropy() * entropy_weight,
-        optimizer=Gradient(None, learning_rate),
+        optimizer=step_of(optimizer, learning_rate),
         estimator=Estimator(discount, horizon, ValueBootstrap(), scale_rewards=True),
         baseline=baseline or StateValueNetwork(),
         baseline_objective=StateValue(),
         baseline_optimizer=value_weight,
         preprocessing=preprocessing or Preprocessing(normalize=True),
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )
 
 
@@ -242,24 +274,38 @@ def vpg(
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
     baseline_first: bool | None = None,
+    optimizer: Any = None,
+    baseline_optimizer: Any = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """Vanilla policy gradient: one step on Monte Carlo returns less a learned baseline.
 
-    See Williams (1992). `baseline_first` is as in `ModularAgent`.
+    See Williams (1992). `baseline_first` is as in `ModularAgent`. With a `baseline` of False there
+    is none: returns stop at the rollout's end, and are only standardised.
     """
+    critic: dict[str, Any] = {"estimator": Estimator(discount, normalize_advantages=True)}
+    if baseline is False:
+        require(baseline_optimizer is None, "baseline_optimizer needs a baseline: give one.")
+    else:
+        fit = step_of(baseline_optimizer, baseline_learning_rate)
+        critic = {
+            "estimator": _gae(discount, 1.0, scale_rewards=True),
+            "baseline": baseline or StateValueNetwork(),
+            "baseline_objective": StateValue(),
+            "baseline_optimizer": MultiStep(fit, baseline_steps),
+        }
     return ModularAgent(
         time_step_spec,
         action_spec,
         network=network,
         objective=PolicyGradient() + Entropy() * entropy_weight,
-        optimizer=Gradient(None, learning_rate),
-        estimator=_gae(discount, 1.0, scale_rewards=True),
-        baseline=baseline or StateValueNetwork(),
-        baseline_objective=StateValue(),
-        baseline_optimizer=MultiStep(Gradient(None, baseline_learning_rate), baseline_steps),
+        optimizer=step_of(optimizer, learning_rate),
+        **critic,
         baseline_first=baseline_first,
         preprocessing=preprocessing or Preprocessing(normalize=True),
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )
 
 
@@ -278,6 +324,8 @@ def es(
     discount: PerReward = 0.99,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    optimizer: Any = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """Evolution on the clipped surrogate of Monte Carlo returns: no gradient is ever taken."""
     return ModularAgent(
@@ -285,10 +333,12 @@ def es(
         action_spec,
         network=network or Trunk(hidden=(16,)),
         objective=PolicyGradient(clip=clip),
-        optimizer=MultiStep(Evolution(scale, samples), steps),
+        optimizer=MultiStep(optimizer or Evolution(scale, samples), steps),
         estimator=Estimator(discount, normalize_advantages=True),
         preprocessing=preprocessing or Preprocessing(normalize=True),
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )
 
 
@@ -297,6 +347,7 @@ def _gae(
     lambda_: Parameter,
     scale_rewards: bool | Sequence[bool],
     normalize: bool = True,
+    stored: bool = False,
 ) -> Estimator:
     return Estimator(
         discount,
@@ -305,4 +356,5 @@ def _gae(
         advantage=True,
         normalize_advantages=normalize,
         scale_rewards=scale_rewards,
+        stored=stored,
     )

@@ -30,7 +30,7 @@ from tfa_ext.optimizers import (
     Synchronization,
 )
 from tfa_ext.policies import DropoutThompsonPolicy, EnsemblePolicy, SamplingPolicy
-from tfa_ext.presets._shared import as_q_table, passed_on, q_agent
+from tfa_ext.presets._shared import as_q_table, passed_on, q_agent, recording
 from tfa_ext.schedules import Count, Parameter
 
 
@@ -58,10 +58,13 @@ def dqn(
     burn_in: int = 0,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    record_info: bool | None = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """Double DQN, exploring by `epsilon` and, above a `temperature` of 0, by softmax.
 
-    See Mnih et al. (2015), and van Hasselt et al. (2016) for the double target.
+    See Mnih et al. (2015), and van Hasselt et al. (2016) for the double target. `record_info`
+    is as in `ModularAgent`, and off by default if a `train_step_counter` is given.
     """
     network = as_q_table(network or Trunk((128, 128), "relu", orthogonal=False))
     exploration = {"temperature": temperature, "epsilon": epsilon, "longest_repeat": longest_repeat}
@@ -74,7 +77,10 @@ def dqn(
         optimizer or Gradient(None, learning_rate, 10.0),
         Synchronization(target_period, target_rate),
         preprocessing=preprocessing,
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **recording(record_info, train_step_counter is not None),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )
 
 
@@ -100,6 +106,7 @@ def thompson_dqn(
     burn_in: int = 0,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """Double DQN that explores by dropout, with a draw that lasts `period` steps.
 
@@ -116,7 +123,9 @@ def thompson_dqn(
         optimizer or Gradient(None, learning_rate, 10.0),
         Synchronization(target_period, target_rate),
         preprocessing=preprocessing,
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )
 
 
@@ -141,6 +150,7 @@ def deep_thompson_dqn(
     burn_in: int = 0,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """Double DQN that explores deeply, by one dropout draw of a prior for each episode.
 
@@ -157,7 +167,9 @@ def deep_thompson_dqn(
         optimizer or Gradient(None, learning_rate, 10.0),
         Synchronization(target_period, target_rate),
         preprocessing=preprocessing,
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )
 
 
@@ -179,6 +191,7 @@ def bootstrapped_dqn(
     target_rate: Parameter = 1.0,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """An ensemble with fixed random priors, of which one member acts for each episode."""
     network = network or EnsembleQNetwork()
@@ -191,7 +204,9 @@ def bootstrapped_dqn(
         optimizer or Gradient(None, learning_rate, 10.0),
         Synchronization(target_period, target_rate),
         preprocessing=preprocessing,
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )
 
 

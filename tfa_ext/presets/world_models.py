@@ -30,9 +30,8 @@ from tfa_ext.objectives import (
     RewardPrediction,
     StateValue,
 )
-from tfa_ext.optimizers import Gradient
 from tfa_ext.policies import PlanningPolicy
-from tfa_ext.presets._shared import passed_on
+from tfa_ext.presets._shared import passed_on, step_of
 from tfa_ext.schedules import Parameter
 
 _REWARD_WEIGHT, _END_WEIGHT, _MOST_NORM = 30.0, 10.0, 100.0
@@ -57,6 +56,8 @@ def planet(
     epsilon: Parameter = 0.1,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    optimizer: Any = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """Learns a `WorldModel`, and plans in it at every step (Hafner et al., 2019).
 
@@ -74,7 +75,7 @@ def planet(
         time_step_spec,
         action_spec,
         network=_as_model(model),
-        stages=[_model_stage(learning_rate, trained_steps)],
+        stages=[_model_stage(optimizer, learning_rate, trained_steps)],
         policy=functools.partial(planner, action_noise=0.0, epsilon=0.0),
         collect_policy=functools.partial(
             planner,
@@ -82,7 +83,9 @@ def planet(
             epsilon=epsilon if layout.has_choices else 0.0,
         ),
         preprocessing=preprocessing or Preprocessing(normalize=True),
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )
 
 
@@ -106,6 +109,9 @@ def dreamer(
     entropy_weight: Parameter = 0.03,
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
+    optimizer: Any = None,
+    model_optimizer: Any = None,
+    train_step_counter: Any = None,
 ) -> ModularAgent:
     """Learns a `WorldModel`, and an actor and a critic from what it imagines (Hafner et al., 2020).
 
@@ -117,6 +123,7 @@ def dreamer(
       network, critic: the actor and the critic. Their observation is the model's latent state.
       trained_steps: the length of the replayed windows.
       horizon, stride: see `Imagination`.
+      optimizer, model_optimizer: of the actor and the critic together, and of the model.
       preprocessing: by default, it normalises observations.
     """
     model, layout = _as_model(model), ActionLayout(tensor_spec.from_spec(action_spec))
@@ -127,7 +134,7 @@ def dreamer(
     model.attach(network, critic)
     options = {"advantage": True, "normalize_advantages": True, "scale_rewards": True}
     behaviour = Stage(
-        Gradient(None, learning_rate, _MOST_NORM),
+        step_of(optimizer, learning_rate, _MOST_NORM),
         PolicyGradient() + Entropy() * entropy_weight + StateValue().on("critic"),
         Estimator(discount, None, ValueBootstrap("critic"), lambda_, **options),
         ["actor", "critic"],
@@ -138,9 +145,11 @@ def dreamer(
         action_spec,
         network=model,
         networks={"actor": network, "critic": critic},
-        stages=[_model_stage(model_learning_rate, trained_steps), behaviour],
+        stages=[_model_stage(model_optimizer, model_learning_rate, trained_steps), behaviour],
         preprocessing=preprocessing or Preprocessing(normalize=True),
-        **passed_on(observation_and_action_constraint_splitter, seed, scalarizer),
+        **passed_on(
+            observation_and_action_constraint_splitter, seed, scalarizer, train_step_counter
+        ),
     )
 
 
@@ -154,8 +163,8 @@ def _trunk() -> Trunk:
     return Trunk((64, 64), "relu")
 
 
-def _model_stage(learning_rate: Parameter, trained_steps: int) -> Stage:
+def _model_stage(optimizer: Any, learning_rate: Parameter, trained_steps: int) -> Stage:
     objective = ObservationPrediction() + LatentKl()
     objective += _REWARD_WEIGHT * RewardPrediction() + _END_WEIGHT * EndPrediction()
     windows = Estimator(0.0, 1, trained_steps=trained_steps)  # Only its length matters.
-    return Stage(Gradient(None, learning_rate, _MOST_NORM), objective, windows, name="model")
+    return Stage(step_of(optimizer, learning_rate, _MOST_NORM), objective, windows, name="model")
