@@ -413,5 +413,6 @@ if __name__ == "__main__":
     parser.add_argument("--short", action="store_true", help="Too short to learn.")
     parser.add_argument("--check", action="store_true", help="Also restore, and load the policy.")
     os.environ.setdefault("MUJOCO_GL", "disable")  # Two binaries import dm_control.
+    tf.get_logger().setLevel("ERROR")
     system_multiprocessing.enable_interactive_mode()
     main(parser.parse_args())

@@ -11,6 +11,7 @@ from tf_agents.environments.tf_py_environment import TFPyEnvironment
 from tf_agents.metrics import tf_metrics
 from tf_agents.networks import actor_distribution_network, sequential
 from tf_agents.policies import actor_policy, epsilon_greedy_policy, ou_noise_policy, q_policy
+from tf_agents.policies.greedy_policy import GreedyPolicy
 from tf_agents.policies.py_tf_eager_policy import PyTFEagerPolicy
 from tf_agents.policies.random_tf_policy import RandomTFPolicy
 from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
@@ -40,7 +41,9 @@ def stock_q(bias=None):
     start = {"kernel_initializer": tf.keras.initializers.GlorotUniform(0)}
     if bias:
         start = {"kernel_initializer": "zeros", "bias_initializer": tf.constant_initializer(bias)}
-    return q_policy.QPolicy(*specs(), sequential.Sequential([tf.keras.layers.Dense(2, **start)]))
+    step, action = specs()
+    network = sequential.Sequential([tf.keras.layers.Dense(2, **start)], step.observation)
+    return q_policy.QPolicy(step, action, network)
 
 
 def after_two_runs(kind, policy, width, count):
@@ -53,7 +56,7 @@ def after_two_runs(kind, policy, width, count):
     metrics += [tf_metrics.MaxReturnMetric(batch_size=width)]  # It is called row by row.
 
     def in_order(transition):
-        total.assign(0.9 * total + tf.reduce_sum(transition[2].observation))
+        return total.assign(0.9 * total + tf.reduce_sum(transition[2].observation))
 
     driver = kind(task, policy, [buffer.add_batch, *metrics], [in_order], count)
     assert getattr(driver, "uses_numpy", True)
@@ -68,8 +71,8 @@ def after_two_runs(kind, policy, width, count):
     [
         (StepDriver, DynamicStepDriver, with_memory, 3, 100),
         slow(EpisodeDriver, DynamicEpisodeDriver, with_memory, 3, 7),
-        (EpisodeDriver, DynamicEpisodeDriver, lambda: greedy(stock_q()), 1, 3),
-        slow(StepDriver, DynamicStepDriver, lambda: greedy(stock_q()), 1, 1),
+        (EpisodeDriver, DynamicEpisodeDriver, lambda: GreedyPolicy(stock_q()), 1, 3),
+        slow(StepDriver, DynamicStepDriver, lambda: GreedyPolicy(stock_q()), 1, 1),
     ],
 )
 def test_everything_is_left_as_by_the_stock_driver(ours, stock, make, width, count, monkeypatch):
@@ -78,10 +81,6 @@ def test_everything_is_left_as_by_the_stock_driver(ours, stock, make, width, cou
     results = [after_two_runs(kind, policy, width, count) for kind in (ours, stock)]
     for mine, theirs in zip(*results, strict=True):
         assert_allclose(mine, theirs, atol=1e-5)
-
-
-def greedy(policy):
-    return epsilon_greedy_policy.greedy_policy.GreedyPolicy(policy)
 
 
 def actions_of(policy, count, name="CartPole-v0", uses_numpy=True):
@@ -132,7 +131,9 @@ def test_a_policy_that_changes_variables_stays_in_tensorflow(caplog):
 
 def test_each_run_has_the_present_weights_and_keeps_to_maximum_iterations():
     policy, taken = stock_q([0.0, 1.0]), []
-    driver = StepDriver(environment(), greedy(policy), [lambda row: taken.append(row.action[0])])
+    driver = StepDriver(
+        environment(), GreedyPolicy(policy), [lambda row: taken.append(row.action[0])]
+    )
     driver.run()
     policy.variables()[1].assign([1.0, 0.0])
     driver.run()

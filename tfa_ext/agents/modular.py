@@ -241,7 +241,7 @@ class ModularAgent(ForPpoLearner, tf_agent.TFAgent):
     def _run(self, experience: Trajectory, weights: Any, learn: bool) -> Report:
         windows = intake.as_windows(experience, weights, self.needs)
         report = replicas.run_once(
-            lambda *data: self._traces(*data, Request(learn)), windows.experience, windows.weights
+            functools.partial(self._traces, request=Request(learn)), *windows[:2]
         )
         faults.raise_if(report.fault)
         return report._replace(errors=windows.per_sequence(report.errors))

@@ -27,7 +27,7 @@ _BUFFER_PARTS = (
 
 def observe(observer: Any, rows: Trajectory) -> bool:
     """Gives it `rows`, [T, B], if it can take them at once, and returns whether it could."""
-    owner = getattr(observer, "__self__", None)
+    owner: Any = getattr(observer, "__self__", None)
     if _is_a(owner, TFUniformReplayBuffer, *_BUFFER_PARTS) and observer == owner.add_batch:
         _store(owner, rows)
     elif _is_a(observer, tf_metrics.EnvironmentSteps) or _is_a(

@@ -123,7 +123,7 @@ class Rollouts:
             if counted >= left:
                 break
         self._step.finish()
-        return [np.int32(counted), *map(np.array, (*zip(*steps), *zip(*chosen)))]
+        return [np.array(counted, np.int32), *map(np.array, (*zip(*steps), *zip(*chosen)))]
 
     def _observe(self, steps: TimeStep, chosen: Any) -> None:
         before = tf.nest.map_structure(lambda x: x[:-1], steps)
