@@ -151,10 +151,11 @@ def of_schedules(groups: Collection[str], parts: Any) -> dict[str, tf.Tensor]:
 
 def write(figures: Mapping[str, tf.Tensor], step: Any) -> None:
     """Writes to the active TensorBoard writer, if there is one."""
+    scope = tf.get_current_name_scope()  # A branch would add its own name to each tag.
 
     def write_all() -> None:
         now = tf.cast(step, tf.int64)
-        with tf.summary.record_if(True):
+        with tf.summary.record_if(True), tf.name_scope(scope and f"{scope}/"):
             for name, figure in figures.items():
                 (tf.summary.histogram if figure.shape.rank else tf.summary.scalar)(
                     name, figure, now
