@@ -37,7 +37,7 @@ def report(name, results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=["ppo", "dqn", "sac"])
+    parser.add_argument("names", nargs="*", default=["reinforce", "ppo", "dqn", "sac"])
     parser.add_argument("--folder", type=Path, default=Path("runs/stock"))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--core", default="0")

@@ -281,7 +281,7 @@ class Run:
         return learner
 
     def bandit_trainer(self, stock, **options):
-        self.environment = options["environment"]
+        self.environment, self.regret = options["environment"], options["additional_metrics"][0]
         return stock(**options, resume_training_loops=True)
 
     def driver(self, kind, *arguments, **options):
@@ -300,21 +300,24 @@ class Run:
         return call
 
     def final_return(self):
-        """Of the greedy policy, over 20 episodes; for a bandit, the mean of 400 rewards."""
-        if self.binary.length:
-            task, count = suite_gym.load(self.binary.options["env_name"]), 20
-            self.environment = tf_py_environment.TFPyEnvironment(task)
-        else:
-            count = 400
-        mean = tf_metrics.AverageReturnMetric(
-            batch_size=self.environment.batch_size, buffer_size=count
-        )
+        """Of the greedy policy, over 20 episodes; for a bandit, minus its mean regret."""
+        if not self.binary.length:
+            return -self.final_regret()
+        task = suite_gym.load(self.binary.options["env_name"])
+        self.environment = tf_py_environment.TFPyEnvironment(task)
+        mean = tf_metrics.AverageReturnMetric(buffer_size=20)
         policy = self.agent.policy
         if self.binary.agent == SAC and self.swap == "nothing":
             policy = greedy_policy.GreedyPolicy(policy)
-        driver = drivers.EpisodeDriver(self.environment, policy, [mean], num_episodes=count)
+        driver = drivers.EpisodeDriver(self.environment, policy, [mean], num_episodes=20)
         tf.function(driver.run, autograph=False)()
         return float(mean.result())
+
+    def final_regret(self):
+        regrets = []
+        observers = [self.regret, lambda _: regrets.append(float(self.regret.result()))]
+        drivers.StepDriver(self.environment, self.agent.policy, observers, num_steps=400).run()
+        return float(np.mean(regrets))
 
 
 class CheckedRun(Run):

@@ -7,8 +7,8 @@ import pytest
 from tests.helpers import run
 from tfa_ext import _stack
 
-# A random policy gets about 22 on CartPole, -1200 on Pendulum, and 0 from the bandit.
-CARTPOLE, PENDULUM, BANDIT = 100, -700, 20
+# A random policy gets about 22 on CartPole, -1200 on Pendulum, and a regret of 38 from the bandit.
+CARTPOLE, PENDULUM, BANDIT = 100, -700, -19
 BOUNDS = {
     **dict.fromkeys(["dqn", "dqn_rnn", "ppo", "ppo_rnn", "reinforce"], CARTPOLE),
     **dict.fromkeys(["actor_dqn", "actor_dqn_rnn"], CARTPOLE),
