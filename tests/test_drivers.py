@@ -129,6 +129,17 @@ def test_a_policy_that_changes_variables_stays_in_tensorflow(caplog):
     assert "stays in TensorFlow" in caplog.text
 
 
+@pytest.mark.parametrize("read", [lambda x: x.numpy(), lambda x: 1.0 if x[0, 0] < 9 else 0.0])
+def test_a_policy_that_only_runs_eagerly_stays_in_tensorflow(read, caplog):
+    class Eager(RandomTFPolicy):
+        def _action(self, time_step, policy_state, seed):
+            read(time_step.observation)
+            return super()._action(time_step, policy_state, seed)
+
+    assert len(actions_of(Eager(*specs()), 3, uses_numpy=False)) == 3
+    assert "cannot be traced" in caplog.text
+
+
 def test_each_run_has_the_present_weights_and_keeps_to_maximum_iterations():
     policy, taken = stock_q([0.0, 1.0]), []
     driver = StepDriver(

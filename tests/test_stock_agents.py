@@ -92,6 +92,14 @@ def test_rollouts_of_any_length_share_a_graph_and_give_the_same_update():
     assert agent._traces._function(False).experimental_get_tracing_count() == 2
 
 
+def test_a_batch_of_unknown_size_is_traced_once():
+    agent, batch = small_ppo(), rollout(3)
+    agent.jit_compile = True
+    specs = tf.nest.map_structure(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), batch)
+    tf.function(agent.train, autograph=False).get_concrete_function(specs)
+    assert agent._traces._function(True).experimental_get_tracing_count() == 1
+
+
 def test_shuffled_steps_with_stored_estimates_give_the_update_of_the_whole_rollout():
     plain = {"scale_rewards": False}
     whole = small_ppo(**plain, preprocessing=Preprocessing())

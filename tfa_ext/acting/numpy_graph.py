@@ -49,7 +49,9 @@ class NumpyGraph:
         random: Any,
         stateful_draws: bool = False,
     ) -> None:
-        traced = tf.compat.v1.wrap_function(function, [tf.TensorSpec([2], tf.int32), *specs])
+        # Keras would otherwise put each layer through AutoGraph, which takes seconds.
+        plain = tf.autograph.experimental.do_not_convert(lambda *given: function(*given))
+        traced = tf.compat.v1.wrap_function(plain, [tf.TensorSpec([2], tf.int32), *specs])
         seed, *inputs = traced.graph.inputs[: 1 + len(specs)]
         operations = traced.graph.get_operations()
         _require_no_effects(traced.graph, _STATEFUL_DRAWS if stateful_draws else ())

@@ -105,19 +105,17 @@ def obstacle_to_xla(
 
 
 def _lower(function: Any, arguments: Sequence[Any]) -> None:
-    def fixed(leaf: Any) -> Any:
+    def example(leaf: Any) -> Any:
         if not tf.is_tensor(leaf):
             return leaf
-        return tf.TensorSpec([2 if size is None else size for size in leaf.shape], leaf.dtype)
+        return tf.zeros([2 if size is None else size for size in leaf.shape], leaf.dtype)
 
-    # It is traced out here, since no gradient tape records within `init_scope`.
-    specs = tf.nest.map_structure(fixed, arguments)
-    concrete = function.get_concrete_function(*specs)
+    # It is traced out here, since no gradient tape records within `init_scope`. The call that
+    # follows finds this very trace.
+    concrete = function.get_concrete_function(*arguments)
     with tf.init_scope():
         if tf.executing_eagerly():
-            examples = tf.nest.map_structure(
-                lambda x: tf.zeros(x.shape, x.dtype) if isinstance(x, tf.TensorSpec) else x, specs
-            )
+            examples = tf.nest.map_structure(example, arguments)
             trial = tf.function(lambda *given: concrete(*given), autograph=False, jit_compile=True)
             try:
                 with muted():  # It logs an error about stream priorities, which a CPU lacks.

@@ -59,7 +59,10 @@ class Rollouts:
         self._random = np.random.Generator(np.random.Philox(0))
         self._start = self._random.bit_generator.state
         takes_seed = hasattr(self._policy, "next_seed")
-        self._actor = NumpyActor(self._policy, self._width, self._random, takes_seed=takes_seed)
+        try:
+            self._actor = NumpyActor(self._policy, self._width, self._random, takes_seed=takes_seed)
+        except (AttributeError, TypeError) as error:  # It reads a tensor's value in Python.
+            raise Untranslatable(f"a policy that cannot be traced ({error!s:.80})") from None
         self._step = stepper(driver.env)
         self._specs = unwrapped((driver.env.time_step_spec(), self._policy.policy_step_spec))
         self._step_size, self._actions, self._states = (
