@@ -25,12 +25,18 @@ def measure(name, swap, seed, core):
     return json.loads(output.splitlines()[-1])
 
 
+def medians(results):
+    """CPU seconds, which other work on the machine disturbs less than it does the wall clock."""
+    keys = "train_seconds", "later_train_seconds", "seconds"
+    return [statistics.median(result[key][1] for result in results) for key in keys]
+
+
 def report(name, results):
     for swap in SWAPS:
         returns = ", ".join(f"{result['return']:.0f}" for result in results[swap])
         times = (
-            f"{statistics.median(result[key] for result in results[swap]):.1f}"
-            for key in ("train_seconds", "later_train_seconds", "seconds")
+            f"{seconds:.1f}" + ("" if swap == "nothing" else f" ({stock / seconds:.2f}x)")
+            for seconds, stock in zip(medians(results[swap]), medians(results["nothing"]))
         )
         print(f"| {name} | {swap} | {returns} | {' | '.join(times)} |", flush=True)
 

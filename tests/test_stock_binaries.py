@@ -36,3 +36,10 @@ def test_a_binary_learns_restores_and_saves(name, tmp_path):
     (result,) = results_of(tmp_path, name, "--check")
     assert result["return"] > BOUNDS[name]
     assert result["restores"] and result["saved_policy_agrees"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(_stack.IS_CURRENT, reason="It needs Reverb.")
+def test_the_atari_binary_runs_restores_and_saves(tmp_path):
+    (result,) = results_of(tmp_path, "actor_atari", "--check", "--swap=driver")
+    assert result["updates"] == 20 and result["restores"] and result["saved_policy_agrees"]

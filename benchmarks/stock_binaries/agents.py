@@ -7,6 +7,7 @@ is its `train_sequence_length`.
 import math
 
 import numpy as np
+from tf_agents.utils import common
 
 from tfa_ext import presets
 from tfa_ext.networks import Preprocessing
@@ -22,7 +23,7 @@ def dqn(specs, given, steps):
         target_rate=given.target_update_tau,
         target_period=given.target_update_period,
         discount=getattr(given, "gamma", 1.0),
-        huber=None,
+        huber=None if given.td_errors_loss_fn is common.element_wise_squared_loss else 1.0,
         double=False,
         trained_steps=steps,
         train_step_counter=getattr(given, "train_step_counter", None),

@@ -69,7 +69,8 @@ def saved_policy_agrees(run):
         loaded.update_from_checkpoint(str(checkpoints[-1]))
     step = run.environment.reset()
     state, random = policy.get_initial_state(len(step.reward)), np.random.default_rng(0)
-    shape = step.observation.shape
-    steps = [step._replace(observation=np.float32(random.normal(size=shape))) for _ in range(20)]
+    shape, dtype = (20, *step.observation.shape), step.observation.dtype
+    seen = random.normal(size=shape) if dtype.is_floating else random.integers(256, size=shape)
+    steps = [step._replace(observation=each) for each in seen.astype(dtype.as_numpy_dtype)]
     actions = [[x.action(each, state).action for each in steps] for x in (loaded, policy)]
     return bool(np.allclose(*actions, atol=1e-4))

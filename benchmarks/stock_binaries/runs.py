@@ -62,7 +62,8 @@ class Run:
         for path in ("learner.Learner", "ppo_learner.PPOLearner"):
             change(path, lambda stock: functools.partial(self.learner, stock))
         change("trainer.train", lambda stock: functools.partial(self.bandit_trainer, stock))
-        change("suite_dm_control.load", lambda _: lambda name, *_, **__: suite_gym.load(name))
+        for path in ("suite_dm_control.load", "suite_atari.load"):
+            change(path, lambda _: lambda name, *_, **__: suite_gym.load(name))
         if self.swap == "driver":
             for path, ours in (
                 ("dynamic_step_driver.DynamicStepDriver", drivers.StepDriver),

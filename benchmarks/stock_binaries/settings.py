@@ -2,6 +2,7 @@
 
 import collections
 
+from benchmarks.stock_binaries import pixels
 from benchmarks.stock_binaries.agents import bandit, ddpg, dqn, ppo, reinforce, sac
 
 Binary = collections.namedtuple("Binary", "module agent swap length short full options")
@@ -63,6 +64,10 @@ BINARIES = {
     "sac_rnn": Binary(V2("sac", "_rnn"), SAC, sac, STEPS, 1, 30, RECURRENT | SOFT),
     "actor_dqn": Binary("examples.dqn.dqn_train_eval", DQN, dqn, STEPS, 20, 6000, CARTPOLE),
     "actor_dqn_rnn": Binary("examples.dqn.dqn_train_eval_rnn", DQN, dqn, STEPS, 20, 6000, MEMORY),
+    "actor_atari": Binary(
+        *("examples.dqn.mnih15.dqn_train_eval_atari", DQN, dqn, STEPS, 20, 20),
+        {"env_name": pixels.NAME, "initial_collect_steps": 100},  # It is only run, not to learn.
+    ),
     "actor_ppo": Binary(
         *("examples.ppo.schulman17.train_eval_lib", PPO, ppo, STEPS, 2, 30),
         {**PENDULUM, "collect_sequence_length": 1024, "learning_rate": 2e-3},
