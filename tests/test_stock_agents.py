@@ -79,6 +79,16 @@ def test_a_v1_optimizer_steps_as_its_keras_twin():
         Gradient(twins[1], 0.1)
 
 
+def test_a_v1_optimizers_state_has_the_same_names_whatever_the_layers_are_called():
+    def shapes(*names):
+        layers = [tf.keras.layers.Dense(size, name=x) for size, x in zip((3, 4), names)]
+        adam = tf.compat.v1.train.AdamOptimizer()
+        agent = small_ppo(network=tf.keras.Sequential(layers), optimizer=adam)
+        return {name: x.shape for name, x in agent.named_variables().items()}
+
+    assert shapes("dense_8", "dense_9") == shapes("dense_9", "dense_10")
+
+
 def test_rollouts_of_any_length_share_a_graph_and_give_the_same_update():
     agent, exact = small_ppo(), small_ppo()
     for steps in (3, 6, 9, 4):

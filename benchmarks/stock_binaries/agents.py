@@ -39,6 +39,7 @@ def ppo(specs, given, steps):
         optimizer=specs[2] if specs[2:] else given.optimizer,
         epochs=given.num_epochs,
         minibatches=1,
+        discount=getattr(given, "discount_factor", 0.99),
         clip=given.importance_ratio_clipping,
         max_gradient_norm=getattr(given, "gradient_clipping", None),
         value_weight=1.0,

@@ -43,6 +43,8 @@ def restores(name, run, length, seed):
     has_own = not name.startswith(("ddpg", "reinforce"))  # These binaries keep no checkpoint.
     if not has_own:
         common.Checkpointer(run.folder / "agent", agent=run.agent).save(1)
+    if run.binary.length:  # SAC's binary fails if it has nothing left to do.
+        length += 1
     again = CheckedRun(name, run.folder, "agent", length, seed + 1, stops=True).agent
     if not has_own:
         common.Checkpointer(run.folder / "agent", agent=again).initialize_or_restore()

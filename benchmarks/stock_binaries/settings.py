@@ -70,11 +70,11 @@ BINARIES = {
     ),
     "actor_ppo": Binary(
         *("examples.ppo.schulman17.train_eval_lib", PPO, ppo, STEPS, 2, 30),
-        {**PENDULUM, "collect_sequence_length": 1024, "learning_rate": 2e-3},
+        {**PENDULUM, "collect_sequence_length": 1024, "learning_rate": 2e-3, "discount_factor": 0.9},
     ),
     "actor_sac": Binary(
         *("examples.sac.haarnoja18.sac_train_eval", SAC, sac, STEPS, 20, 6000), FLAT | SOFT
     ),
-    "bandit_dqn": Binary("bandits.agents.examples.v2.train_eval_dqn", DQN, dqn, "", 5, 100, {}),
+    "bandit_dqn": Binary("bandits.agents.examples.v2.train_eval_dqn", DQN, dqn, "", 5, 400, {}),
     "bandit": Binary("bandits.agents.examples.v2.train_eval_dqn", DQN, bandit, "", 5, 100, {}),
 }

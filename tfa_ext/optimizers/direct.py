@@ -89,7 +89,7 @@ class Gradient(Optimizer):
         else:  # A legacy optimizer has no `build`; its state appears when a step is first traced.
             tf.function(trace, autograph=False).get_concrete_function()
         # For `tf.Module.variables`. A checkpoint finds them as slots, and refuses a second path.
-        self._state = self._no_dependency(list(self._keras.variables()))
+        self._state = self._no_dependency(_state_of(self._keras, variables))
 
     def move(self, problem: Problem) -> Figures:
         gradients = problem.gradients()
@@ -217,6 +217,16 @@ def require_matching(targets: Sequence[tf.Variable], sources: Sequence[tf.Variab
         not {v.ref() for v in targets} & {v.ref() for v in sources},
         "A target shares weights with its source: give it a network of its own.",
     )
+
+
+def _state_of(optimizer: Any, variables: Sequence[tf.Variable]) -> list[tf.Variable]:
+    """A v1 optimizer sorts its own by name, and Keras numbers names throughout a process."""
+    state = list(optimizer.variables())
+    if not isinstance(optimizer, _V1):
+        return state
+    slots = [optimizer.get_slot(x, name) for x in variables for name in optimizer.get_slot_names()]
+    places = {id(slot): i for i, slot in enumerate(slots)}
+    return sorted(state, key=lambda x: places.get(id(x), -1))
 
 
 def as_optimizer(given: Any, max_norm: Parameter | None = None) -> Optimizer:
