@@ -1,5 +1,7 @@
 """What a finished run has learned, and whether its checkpoint and its saved policy hold that."""
 
+import shutil
+
 import numpy as np
 import tensorflow as tf
 from tf_agents.environments import suite_gym, tf_py_environment
@@ -43,6 +45,8 @@ def restores(name, run, length, seed):
     has_own = not name.startswith(("ddpg", "reinforce"))  # These binaries keep no checkpoint.
     if not has_own:
         common.Checkpointer(run.folder / "agent", agent=run.agent).save(1)
+    if name.startswith("ppo"):  # It would put the policy of an earlier step over the agent's.
+        shutil.rmtree(run.folder / "train/policy")
     if run.binary.length:  # SAC's binary fails if it has nothing left to do.
         length += 1
     again = CheckedRun(name, run.folder, "agent", length, seed + 1, stops=True).agent

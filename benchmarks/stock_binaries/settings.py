@@ -70,7 +70,12 @@ BINARIES = {
     ),
     "actor_ppo": Binary(
         *("examples.ppo.schulman17.train_eval_lib", PPO, ppo, STEPS, 2, 30),
-        {**PENDULUM, "collect_sequence_length": 1024, "learning_rate": 2e-3, "discount_factor": 0.9},
+        {
+            **PENDULUM,
+            "collect_sequence_length": 1024,
+            "learning_rate": 2e-3,
+            "discount_factor": 0.9,
+        },
     ),
     "actor_sac": Binary(
         *("examples.sac.haarnoja18.sac_train_eval", SAC, sac, STEPS, 20, 6000), FLAT | SOFT
