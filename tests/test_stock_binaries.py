@@ -11,8 +11,8 @@ from tfa_ext import _stack
 CARTPOLE, PENDULUM, BANDIT = 100, -700, -19
 BOUNDS = {
     **dict.fromkeys(["dqn", "dqn_rnn", "ppo", "ppo_rnn", "reinforce"], CARTPOLE),
-    **dict.fromkeys(["actor_dqn", "actor_dqn_rnn"], CARTPOLE),
-    **dict.fromkeys(["ddpg", "ddpg_rnn", "sac", "sac_rnn", "actor_ppo", "actor_sac"], PENDULUM),
+    **dict.fromkeys(["actor_dqn", "actor_dqn_rnn", "actor_ppo"], CARTPOLE),
+    **dict.fromkeys(["ddpg", "ddpg_rnn", "sac", "sac_rnn", "actor_sac"], PENDULUM),
     **dict.fromkeys(["bandit_dqn", "bandit"], BANDIT),
 }
 

@@ -2,7 +2,7 @@
 
 import collections
 
-from benchmarks.stock_binaries import pixels
+from benchmarks.stock_binaries import tasks
 from benchmarks.stock_binaries.agents import bandit, ddpg, dqn, ppo, reinforce, sac
 
 Binary = collections.namedtuple("Binary", "module agent swap length short full options")
@@ -66,16 +66,12 @@ BINARIES = {
     "actor_dqn_rnn": Binary("examples.dqn.dqn_train_eval_rnn", DQN, dqn, STEPS, 20, 6000, MEMORY),
     "actor_atari": Binary(
         *("examples.dqn.mnih15.dqn_train_eval_atari", DQN, dqn, STEPS, 20, 20),
-        {"env_name": pixels.NAME, "initial_collect_steps": 100},  # It is only run, not to learn.
+        {"env_name": tasks.PIXELS, "initial_collect_steps": 100},  # It is only run, not to learn.
     ),
     "actor_ppo": Binary(
-        *("examples.ppo.schulman17.train_eval_lib", PPO, ppo, STEPS, 2, 30),
-        {
-            **PENDULUM,
-            "collect_sequence_length": 1024,
-            "learning_rate": 2e-3,
-            "discount_factor": 0.9,
-        },
+        *("examples.ppo.schulman17.train_eval_lib", PPO, ppo, STEPS, 2, 15),
+        # Its narrow actor, under the stock agent too, gets nowhere on Pendulum in 30,000 steps.
+        {"env_name": tasks.FLOATS, "collect_sequence_length": 1024, "learning_rate": 2e-3},
     ),
     "actor_sac": Binary(
         *("examples.sac.haarnoja18.sac_train_eval", SAC, sac, STEPS, 20, 6000), FLAT | SOFT
