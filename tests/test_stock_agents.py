@@ -61,8 +61,12 @@ def test_a_preset_steps_the_given_counter_and_optimizers(name):
     agent.jit_compile = False
     rows = agent.train_sequence_length or 5
     batch = rollout(rows - 1, copies=2)
-    agent.train(batch._replace(action=np.full((2, rows, 1), 0.5, "f")) if is_real else batch)
-    assert counter.numpy() == 8 and "optimizer" in given
+    batch = batch._replace(action=np.full((2, rows, 1), 0.5, "f")) if is_real else batch
+    batch = agent.preprocess_sequence(batch) if name == "impala" else batch  # For V-trace's ratios.
+    updates = 2 if name == "td3" else 1  # Its actor moves in every other one.
+    for _ in range(updates):
+        agent.train(batch)
+    assert counter.numpy() == 7 + updates and "optimizer" in given
     for optimizer in given.values():  # Adam's first variable is 0.9 to the power of its steps + 1.
         assert optimizer.variables()[0].numpy() < 0.85
 
