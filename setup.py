@@ -30,13 +30,14 @@ setup(
     python_requires=">=3.10,<3.14",
     packages=[*find_packages(include=["tfa_ext", "tfa_ext.*"]), "tfa_ext.gin_configs"],
     package_dir={"tfa_ext.gin_configs": "gin_configs"},
-    package_data={"tfa_ext": ["py.typed"], "tfa_ext.gin_configs": ["*.gin"]},
+    package_data={"tfa_ext": ["py.typed", "runs/*.json"], "tfa_ext.gin_configs": ["*.gin"]},
     cmdclass={"build_py": BuildWithStartupFile},
     entry_points={"console_scripts": ["tfa-ext = tfa_ext.cli:main"]},
     install_requires=[
         "gin-config>=0.5,<0.6",
         "tqdm>=4.66",
         "matplotlib>=3.8",
+        "scipy>=1.11",
         *where(
             WITH_REVERB,
             "tf-agents>=0.19,<0.20",  # It pins TFP, and typing-extensions for its PolicySaver.
@@ -80,7 +81,7 @@ setup(
         "dm-control": [
             "dm_control>=1.0.20; python_version < '3.13'",
             # Its labmaze, which the suite does not use, has no later build: see docs/installing.md.
-            *where("python_version >= '3.13'", "mujoco", "dm-env", "lxml", "pyparsing", "scipy"),
+            *where("python_version >= '3.13'", "mujoco", "dm-env", "lxml", "pyparsing"),
         ],
         "box2d": ["box2d>=2.3.10"],
         "mujoco": ["mujoco>=3.2", "imageio>=2.14"],
@@ -89,7 +90,6 @@ setup(
             "pytest>=8",
             "pytest-xdist>=3",
             "pytest-timeout>=2",
-            "scipy>=1.11",
             "ruff>=0.17",
             "mypy>=1.10",
             f"mypy<1.11; {WITH_REVERB}",  # Later ones need a later typing-extensions.

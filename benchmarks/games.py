@@ -132,7 +132,7 @@ ROWS = [
 def measured(root, row, seed, bindings):
     import tensorflow as tf
 
-    from tfa_ext.config import results
+    from tfa_ext.runs import results
     from tfa_ext.train import Trainer
 
     folder = root / "_".join(re.findall(r"\w+", f"{row.title} {seed}"))

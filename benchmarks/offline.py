@@ -13,8 +13,8 @@ import numpy as np
 
 from benchmarks.commands import cached, install, output_of
 from tfa_ext.cli import startup
-from tfa_ext.config import results
 from tfa_ext.config.reader import Config
+from tfa_ext.runs import results
 
 EPISODES = 50
 # Each has its task, its presets, its updates and its seeds.

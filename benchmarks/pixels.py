@@ -11,8 +11,8 @@ from pathlib import Path
 
 from benchmarks import commands, scores
 from tfa_ext.cli import startup
-from tfa_ext.config import results
 from tfa_ext.config.reader import Config
+from tfa_ext.runs import results
 
 DRIFT = "benchmarks.tasks:Drift-v0"
 NOT_ATARI = ["load_environment.wrappers=[]", "load_environment.env_kwargs=None"]

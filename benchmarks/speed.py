@@ -26,7 +26,7 @@ PONG = "--env=ALE/Pong-v5 --gin_param=Trainer.eval_step_cap=1"  # Nothing is lea
 SOON = "--gin_param=UpdateSchedule.start=200"
 SB3, CONTRIB, SBX = (f"baselines3 {name}" for name in ("stable_baselines3", "sb3_contrib", "sbx"))
 MASKED = [f"masked_self_play {kind}" for kind in ("opponent", "alone")]
-OURS, CURRENT, FIRST_RELEASE, STOCK = "tfa_ext", "current_stack", "47676ad", "stock_agents"
+OURS, CURRENT, STOCK = "tfa_ext", "current_stack", "stock_agents"
 
 
 class Work(NamedTuple):
@@ -40,10 +40,10 @@ class Work(NamedTuple):
 
 # The peers know a work by the part of its name before any "-".
 WORK = {
-    "ppo-one_rollout": Work(900, "bench_ppo", [FIRST_RELEASE], 3, 2, True),
-    "ppo-short": Work(60_000, "bench_ppo", [FIRST_RELEASE, SB3, SBX], 3, 2, True),
-    "ppo-two_cores": Work(100_000, "bench_ppo", [FIRST_RELEASE, SB3, SBX], 3, 2),
-    "dqn-two_cores": Work(8_000, "bench_dqn", [FIRST_RELEASE, SB3, SBX], 9, 2),
+    "ppo-one_rollout": Work(900, "bench_ppo", [], 3, 2, True),
+    "ppo-short": Work(60_000, "bench_ppo", [SB3, SBX], 3, 2, True),
+    "ppo-two_cores": Work(100_000, "bench_ppo", [SB3, SBX], 3, 2),
+    "dqn-two_cores": Work(8_000, "bench_dqn", [SB3, SBX], 9, 2),
     "pong_dqn": Work(2_400, f"dqn_atari {PONG} {SOON}", [SB3], 3, 2),
     "pong_ppo": Work(6_144, f"ppo_atari {PONG}", [SB3], 3, 2),
     "ppo": Work(100_000, "bench_ppo", [SB3, SBX, STOCK], 3),
@@ -59,11 +59,11 @@ WORK = {
 }
 
 
-def timed(command, folder=None):
+def timed(command):
     """Returns the last line of output, the seconds from start to exit, and the peak megabytes."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
         began = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=errors, cwd=folder)
+        process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=errors)
         _, status, usage = os.wait4(process.pid, 0)
         seconds, process.returncode = time.perf_counter() - began, status
         (errors if status else out).seek(0)
@@ -72,10 +72,9 @@ def timed(command, folder=None):
         return out.readlines()[-1], {"seconds": seconds, "megabytes": usage.ru_maxrss / 1024}
 
 
-def ours(flags, steps, seed, python=sys.executable, source=None):
-    """`source` is a folder with another version of the project."""
+def ours(flags, steps, seed, python=sys.executable):
     with tempfile.TemporaryDirectory() as folder:
-        _, cost = timed([python, *commands.train(flags, folder, steps, seed)[1:]], source)
+        _, cost = timed([python, *commands.train(flags, folder, steps, seed)[1:]])
         rows = list(csv.DictReader(Path(folder, "metrics.csv").read_text().splitlines()))
     first = next(row for row in rows if int(row["env_steps"]) >= steps * WARM_UP_SHARE)
     done, seconds = (float(rows[-1][k]) - float(first[k]) for k in ("env_steps", "wall_seconds"))
@@ -83,24 +82,11 @@ def ours(flags, steps, seed, python=sys.executable, source=None):
     return {"steps_per_second": rate, "return": float(rows[-1]["eval_return_mean"]), **cost}
 
 
-def first_release(folder):
-    """Its source, with its gin files where an installation would have them."""
-    if not folder.exists():
-        folder.mkdir(parents=True)
-        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE])
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        (folder / "gin_configs").rename(folder / "tfa_ext/gin_configs")
-        subprocess.run([sys.executable, "-m", "compileall", "-q", folder / "tfa_ext"], check=True)
-    return folder
-
-
 def measure(contestant, name, seed, flags):
     work = WORK[name]
     run = functools.partial(ours, work.config, work.steps, seed)
     if contestant in (OURS, CURRENT):
         return run() if contestant == OURS else run(flags.current.absolute() / "bin/python")
-    if contestant == FIRST_RELEASE:
-        return run(source=first_release(flags.records / FIRST_RELEASE))
     script, *library = contestant.split()
     python = sys.executable if contestant == STOCK else flags.peers / "bin/python"
     arguments = [*library, name.partition("-")[0], work.steps, seed]

@@ -57,7 +57,7 @@ class TakeAway(AECEnv):
 class RockPaperScissors(ParallelEnv):
     """Paper wins 1 from rock, scissors 2 from paper, and rock 3 from scissors.
 
-    The one equilibrium plays rock, paper and scissors with the chances 1/3, 1/2 and 1/6.
+    The one equilibrium plays rock, paper and scissors with the probabilities 1/3, 1/2 and 1/6.
     """
 
     STAKES = ((0, -1, 3), (1, 0, -2), (-3, 2, 0))

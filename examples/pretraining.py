@@ -1,4 +1,4 @@
-"""Pretrains DQN on recorded episodes, and then goes on online."""
+"""Pretrains DQN on recorded episodes, and then continues online."""
 
 import sys
 

@@ -12,6 +12,7 @@ os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # Channels-first convolutio
 importlib.import_module(
     "tfa_ext._libraries"
 )  # It chooses the Keras that the tests then build with.
+importlib.import_module("tfa_ext._runtime.compilers").may_patch_tensorflow = True  # As the command.
 
 
 def pytest_collection_finish():

@@ -80,7 +80,7 @@ def learn(name, strategy, environment, agent, observer, make_dataset):
         tf.saved_model.load(f"{folder}/policies/greedy_policy")
     assert step.numpy() == 2 and (weights_of(agent.networks["policy"]) != before).any()
     if name == "ppo":  # What the replicas report adds up to the whole: 10 epochs of 4 minibatches.
-        assert info.extra.figures["policy/steps"] == 40
+        assert info.extra.metrics["policy/steps"] == 40
 
 
 def equals_one_device(name, strategy):

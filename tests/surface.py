@@ -7,7 +7,7 @@ import tfa_ext
 import tfa_ext.configurables
 from tests.helpers import ROOT, experience, linear, make_agent
 from tfa_ext import cli, estimators, objectives
-from tfa_ext._configurable import REGISTERED
+from tfa_ext._core.configurable import REGISTERED
 from tfa_ext.config import shipped
 
 PINNED = ROOT / "tests/data/public_surface.txt"
@@ -21,7 +21,7 @@ METHODS = {
     "Memory": "build add sample get_state set_state",
     "Network": "_build_head _head named_parts",
     "NetworkPolicy": "_choose _describe",
-    "Objective": "loss reference errors figures on",
+    "Objective": "loss reference errors metrics on",
     "Optimizer": "build move step",
     "Outputs": "distribution log_prob value action_value greedy_action extra",
     "Problem": "loss kl gradients fisher_product subset reseeded read write",

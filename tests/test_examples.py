@@ -12,7 +12,7 @@ EXAMPLES = ROOT / "examples"
 BANDIT = ["load_environment.name = 'tests.toys:MaskedBandit-v0'", "STEPS = 8000"]
 
 
-def figures(out):
+def metrics(out):
     """What an example prints as `name: number`."""
     return {name: float(x) for name, x in re.findall(r"^(.+): (\S+)$", out, re.MULTILINE)}
 
@@ -22,7 +22,7 @@ def printed_by(tmp_path, monkeypatch, capsys):
     def execute(script):
         monkeypatch.setattr("sys.argv", [script, str(tmp_path)])
         runpy.run_path(str(EXAMPLES / f"{script}.py"), run_name="__main__")
-        return figures(capsys.readouterr().out)
+        return metrics(capsys.readouterr().out)
 
     return execute
 
@@ -36,9 +36,9 @@ def test_stock_drivers(printed_by):
 @pytest.mark.slow
 def test_an_own_binary_stops_early_and_its_export_plays(tmp_path):
     flags = ["--root_dir", tmp_path, "--gin_file", EXAMPLES / "own_binary.gin"]
-    assert figures(run(EXAMPLES / "own_binary.py", *flags)[0])["return"] >= 475
+    assert metrics(run(EXAMPLES / "own_binary.py", *flags)[0])["return"] >= 475
     assert json.loads((tmp_path / "result.json").read_text())["env_steps"] < 100_000
-    assert figures(run(EXAMPLES / "load_export.py", tmp_path / "policy")[0])["return"] > 300
+    assert metrics(run(EXAMPLES / "load_export.py", tmp_path / "policy")[0])["return"] > 300
 
 
 @pytest.mark.parametrize(

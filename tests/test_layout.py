@@ -1,4 +1,5 @@
 import ast
+import graphlib
 
 from tests.helpers import ROOT
 
@@ -11,8 +12,14 @@ LAYERS = [
     "agents",
     "presets",
     "environments replay acting data",
-    "drivers train games distributed",
-    "configurables tuning cli __main__",
+    "loops export drivers",
+    "evaluation",
+    "runs",
+    "train",
+    "games",
+    "distributed tuning",
+    "configurables",
+    "cli __main__",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 
@@ -37,3 +44,17 @@ def test_each_layer_imports_only_from_those_before_it():
         if depth_of(parts[1]) > depth_of(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
     ]
     assert not upward
+
+
+def test_no_modules_import_each_other():
+    """A package's `__init__` is passed through, unless a name is taken from it."""
+    names = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in PACKAGE.rglob("*.py")
+    }
+
+    def module_of(parts):
+        return next((x for x in (".".join(parts), ".".join(parts[:-1])) if x in names), None)
+
+    graph = {name: set(map(module_of, imported(path))) - {name} for name, path in names.items()}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) > 200

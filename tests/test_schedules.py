@@ -59,12 +59,12 @@ def test_options_follow_their_counters_without_retracing():
     for n in range(3):
         set_weights(agent.networks["policy"], 0.0)
         agent.counters(window)
-        figures = agent.train(window).extra.figures
+        metrics = agent.train(window).extra.metrics
         target, step = 1 + n / 4, 2 * 0.1 * (n + 1) * (1 - (n + 1) / 4)
-        assert (figures["policy/steps"], figures["policy/return"]) == (n + 1, target)
+        assert (metrics["policy/steps"], metrics["policy/return"]) == (n + 1, target)
         value = sum(w.numpy().sum() for w in agent.networks["policy"].trainable_variables)
         assert_allclose(value, target * (1 - (1 - step) ** (n + 1)), 1e-5)
-    assert agent._compiled.experimental_get_tracing_count() == 1
+    assert agent._traces._function(agent.jit_compile).experimental_get_tracing_count() == 1
 
 
 def test_a_schedule_that_nothing_counts_for_is_an_error():

@@ -16,7 +16,8 @@ from tf_agents.networks.q_network import QNetwork
 
 import tfa_ext.configurables
 from tests.helpers import ROOT, SCALAR, choices, make_agent, run
-from tfa_ext import InputError, _calls, _stack, cli
+from tfa_ext import InputError, _stack, cli
+from tfa_ext._runtime import calls
 from tfa_ext.acting import Actor, make_actor
 from tfa_ext.config.reader import Config
 from tfa_ext.environments import load
@@ -35,7 +36,7 @@ from tensorflow.keras import layers
 from tensorflow.keras.models import Sequential
 model, optimizer = Sequential([layers.Dense(2), tf.keras.layers.ReLU()]), tf.optimizers.SGD(1.0)
 agent = make_agent(network=model, objective=Imitation(), optimizer=optimizer)
-print(int(agent.train(experience([0])).extra.figures["policy/steps"]))
+print(int(agent.train(experience([0])).extra.metrics["policy/steps"]))
 """
 
 
@@ -136,7 +137,7 @@ def test_taxi_has_both_of_its_names():
 def test_the_direct_call_is_the_private_one_and_has_a_public_fallback(monkeypatch):
     total = tf.Variable(0.0)
     make = functools.partial(
-        _calls.DirectCall, lambda x: [total.assign_add(x), 2 * x], [tf.TensorSpec([])]
+        calls.DirectCall, lambda x: [total.assign_add(x), 2 * x], [tf.TensorSpec([])]
     )
     private = make()
     monkeypatch.delattr(importlib.import_module("tensorflow.python.eager.execute"), "quick_execute")
@@ -176,11 +177,11 @@ def test_the_other_private_names_are_still_there():
 
 @pytest.mark.parametrize("has_accelerator", [False, True])
 def test_xla_acting_and_calls_follow_the_device(has_accelerator, monkeypatch):
-    monkeypatch.setattr("tfa_ext._devices.has_accelerator", lambda: has_accelerator)
+    monkeypatch.setattr("tfa_ext._runtime.devices.has_accelerator", lambda: has_accelerator)
     task, wide = load("CartPole-v1"), tfa_ext.networks.Trunk((400, 400), orthogonal=False)
     agent = tfa_ext.presets.dqn(task.time_step_spec(), task.action_spec(), network=wide)
     actor = make_actor(agent.policy, 1, np.random.default_rng(0))
-    call = _calls.DirectCall(tf.negative, [tf.TensorSpec([])])
+    call = calls.DirectCall(tf.negative, [tf.TensorSpec([])])
     choices = agent.jit_compile, type(actor) is Actor, call.start.__name__ == "_start_publicly"
     assert choices == (has_accelerator,) * 3
 

@@ -7,7 +7,7 @@ import importlib
 from types import ModuleType
 
 from tfa_ext import _stack
-from tfa_ext._errors import InputError
+from tfa_ext._core.errors import InputError
 
 _stack.choose_keras_2()
 

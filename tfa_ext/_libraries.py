@@ -8,7 +8,7 @@ import importlib
 import os
 
 from tfa_ext import _stack
-from tfa_ext._stderr import muted
+from tfa_ext._runtime.stderr import muted
 
 _stack.require_tf_agents()
 _is_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1") != "0"

@@ -9,7 +9,7 @@ import os
 import sys
 from typing import Any
 
-from tfa_ext._errors import InputError, require
+from tfa_ext._core.errors import InputError, require
 
 IS_CURRENT = sys.version_info >= (3, 12)
 # Its pins fit no current Python, so `setup.py` lists what it needs and leaves it out.

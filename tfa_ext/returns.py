@@ -21,8 +21,8 @@ import tfa_ext._libraries  # noqa: F401
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _compilers
-from tfa_ext._errors import require
+from tfa_ext._core.errors import require
+from tfa_ext._runtime import compilers
 
 __all__ = [
     "discounted_return",
@@ -270,7 +270,7 @@ class _Steps:
     def run(self, formula: Callable[..., Any], *arguments: tf.Tensor) -> Any:
         # A scan under XLA is fastest, but compiles once per shape, so it is for fixed graphs.
         shape = self.reward.shape
-        fixed = shape.is_fully_defined() and not (tf.executing_eagerly() or _compilers.are_spared())
+        fixed = shape.is_fully_defined() and not (tf.executing_eagerly() or compilers.are_spared())
         scan = fixed and self._stop_gradient and shape[0] >= _SHORTEST_COMPILED_SCAN
 
         def evaluate(*tensors: tf.Tensor) -> Any:
@@ -348,7 +348,7 @@ def _solve_by_doubling(offset: tf.Tensor, factor: tf.Tensor, last: tf.Tensor) ->
         return 2 * span, tf.ensure_shape(summed, total.shape), tf.ensure_shape(kept, factor.shape)
 
     state: Any = (1, total, factor)
-    if isinstance(size, int) and not _compilers.are_spared():  # A loop is quicker to trace.
+    if isinstance(size, int) and not compilers.are_spared():  # A loop is quicker to trace.
         while state[0] < size:
             state = double(*state)
     else:

@@ -15,10 +15,11 @@ import tfa_ext._libraries  # noqa: F401
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _seeds, schedules
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._tensors import dimensions, signed_log
+from tfa_ext import schedules
+from tfa_ext._core import seeding
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import dimensions, signed_log
 from tfa_ext.schedules import Parameter
 
 __all__ = [
@@ -110,7 +111,7 @@ class Scalarizer(tf.Module):
 
     def draw(self, outer: Sequence[Any], seed: tf.Tensor) -> tf.Tensor:
         """Preferences, [*outer, K], uniform on the simplex."""
-        logs = tf.math.log(tf.maximum(_seeds.uniform([*outer, len(self.names)], seed), 1e-20))
+        logs = tf.math.log(tf.maximum(seeding.uniform([*outer, len(self.names)], seed), 1e-20))
         return logs / tf.reduce_sum(logs, -1, keepdims=True)
 
     def _ordered(self, given: PerObjective, what: str, names: Any = None) -> np.ndarray:

@@ -14,10 +14,10 @@ import tfa_ext._libraries  # noqa: F401
 import gin
 import tensorflow as tf
 
-from tfa_ext import _seeds
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._limits import MOST_ROWS
+from tfa_ext._core import seeding
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.limits import MOST_ROWS
 
 __all__ = ["Linear", "LinearCosine", "OrnsteinUhlenbeck", "RandomDraw", "Schedule"]
 
@@ -139,12 +139,12 @@ class LinearCosine:
         require(variance >= 0, f"LinearCosine.variance cannot be {variance}.")
         self._start, self._steps, self._periods = start, steps, periods
         self._alpha, self._beta, self._variance, self._decay = alpha, beta, variance, decay
-        self._seed = _seeds.resolve(seed)
+        self._seed = seeding.resolve(seed)
 
     def __call__(self, n: tf.Tensor) -> tf.Tensor:
         z = tf.minimum(n / self._steps, 1.0)
         spread = tf.sqrt(self._variance / (1 + n) ** self._decay)
-        linear = self._alpha + 1 - z + spread * _seeds.normal([], _seed_at(self._seed, n))
+        linear = self._alpha + 1 - z + spread * seeding.normal([], _seed_at(self._seed, n))
         cosine = (1 + tf.cos(2 * math.pi * self._periods * z)) / 2
         return self._start * (linear * cosine + self._beta)
 
@@ -156,13 +156,13 @@ class RandomDraw:
     def __init__(
         self, kind: Literal["uniform", "normal"], a: float, b: float, seed: int | None = None
     ) -> None:
-        self._kind, self._a, self._b, self._seed = kind, a, b, _seeds.resolve(seed)
+        self._kind, self._a, self._b, self._seed = kind, a, b, seeding.resolve(seed)
 
     def __call__(self, n: tf.Tensor) -> tf.Tensor:
         seed = _seed_at(self._seed, n)
         if self._kind == "normal":
-            return self._a + self._b * _seeds.normal([], seed)
-        return self._a + (self._b - self._a) * _seeds.uniform([], seed)
+            return self._a + self._b * seeding.normal([], seed)
+        return self._a + (self._b - self._a) * seeding.uniform([], seed)
 
 
 @configurable
@@ -174,7 +174,7 @@ class OrnsteinUhlenbeck:
     ) -> None:
         require(0 < theta < 1, f"OrnsteinUhlenbeck.theta must be between 0 and 1, not {theta}.")
         self._theta, self._sigma, self._mean = theta, sigma, mean
-        self._seed = _seeds.resolve(seed)
+        self._seed = seeding.resolve(seed)
         # Shocks older than this are below float32 precision, so x_n needs no carried state.
         self._memory = math.ceil(math.log(1e-7) / math.log1p(-theta))
         require(self._memory <= MOST_ROWS, f"OrnsteinUhlenbeck.theta is too small: {theta}.")
@@ -182,7 +182,7 @@ class OrnsteinUhlenbeck:
     def __call__(self, n: tf.Tensor) -> tf.Tensor:
         size, now = self._memory, tf.cast(n, tf.int32)
         block = now // size
-        shocks = [_seeds.normal([size], _seed_at(self._seed, block + i)) for i in (-1, 0)]
+        shocks = [seeding.normal([size], _seed_at(self._seed, block + i)) for i in (-1, 0)]
         times = (block - 1) * size + tf.range(2 * size)
         fading = (1 - self._theta) ** tf.cast(tf.maximum(now - 1 - times, 0), tf.float32)
         weights = tf.where((times >= 0) & (times < now), fading, 0.0)
@@ -190,4 +190,4 @@ class OrnsteinUhlenbeck:
 
 
 def _seed_at(seed: int, n: tf.Tensor) -> tf.Tensor:
-    return _seeds.fold(_seeds.as_pair(seed), tf.cast(n, tf.int32))
+    return seeding.fold(seeding.as_pair(seed), tf.cast(n, tf.int32))

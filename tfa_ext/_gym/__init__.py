@@ -1,1 +1,1 @@
-"""Steps Gymnasium tasks. Nothing here imports TensorFlow, so worker processes start quickly."""
+"""Steps Gymnasium environments. Nothing here imports TensorFlow, so workers start quickly."""

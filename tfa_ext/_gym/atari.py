@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium
 
-from tfa_ext._errors import require
+from tfa_ext._core.errors import require
 
 MISSING = "Atari games need ale-py and OpenCV: install tfa_ext with its atari extra."
 _ARGUMENTS = {"frameskip": 1, "obs_type": "grayscale"}
@@ -18,7 +18,8 @@ def preprocess_atari(
 
     An observation is one grey frame, for `Preprocessing.frames` to stack. An episode is a whole
     game, and rewards are its own (Machado et al., 2018). The game's sticky actions are drawn from
-    the task's generator, and not the emulator's, so that an episode can be replayed on resuming.
+    the environment's generator, and not the emulator's, so that an episode can be replayed on
+    resuming.
     """
     emulator = getattr(task.unwrapped, "ale", None)
     require(emulator, f"{task.unwrapped} is no Atari game: name one such as ALE/Pong-v5.")

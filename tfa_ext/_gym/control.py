@@ -1,4 +1,4 @@
-"""The DeepMind Control Suite (Tassa et al., 2018) as Gymnasium tasks."""
+"""The DeepMind Control Suite (Tassa et al., 2018) as Gymnasium environments."""
 
 import importlib
 import importlib.util
@@ -10,16 +10,16 @@ import numpy as np
 from gymnasium import spaces
 
 from tfa_ext import _stack
-from tfa_ext._errors import InputError, require
+from tfa_ext._core.errors import InputError, require
 
 PREFIX = "dm_control/"
 
 
 def register() -> None:
-    """Gives each task an id such as `dm_control/cartpole-swingup-v0`."""
+    """Gives each environment an id such as `dm_control/cartpole-swingup-v0`."""
     require(
         importlib.util.find_spec("dm_control"),
-        f"DeepMind Control's tasks need tfa_ext's dm-control extra.{_stack.DM_CONTROL_STEP}",
+        f"DeepMind Control's environments need tfa_ext's dm-control extra.{_stack.DM_CONTROL_STEP}",
     )
     for domain, task in _suite().ALL_TASKS:
         if (name := f"{PREFIX}{domain}-{task}-v0") not in gymnasium.registry:
@@ -28,7 +28,7 @@ def register() -> None:
 
 
 class ControlTask(gymnasium.Env):
-    """Observations are a dict of float32 arrays. `options` go to the suite's task."""
+    """Observations are a dict of float32 arrays. `options` go to the suite's environment."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
 

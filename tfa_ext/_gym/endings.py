@@ -1,4 +1,4 @@
-"""What tasks say in `info` when an episode ends, such as `is_success`."""
+"""What environments say in `info` when an episode ends, such as `is_success`."""
 
 import numbers
 from collections.abc import Mapping
@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-Ending = tuple[int, dict[str, float]]  # Which task of the batch, and the numbers in its info.
+Ending = tuple[
+    int, dict[str, float]
+]  # Which environment of the batch, and the numbers in its info.
 
 
 class Endings:
@@ -21,7 +23,7 @@ class Endings:
             self._kept.append((task, found))
 
     def add_from_batch(self, task: int, info: Any) -> None:
-        """For a list of infos, or a dict of arrays in which `_key` says which tasks gave `key`."""
+        """For a list of infos, or a dict of arrays in which `_key` says who gave `key`."""
         if isinstance(info, Mapping) and self.is_wanted:
             info = {
                 key: values[task]

@@ -1,4 +1,4 @@
-"""Turns the values that a task gives into arrays, and refuses any that would be changed or lost."""
+"""Turns an environment's values into arrays, and refuses any that would be changed or lost."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tfa_ext._categories import category_count
-from tfa_ext._errors import InputError, require
-from tfa_ext._names import MASK_KEY
+from tfa_ext._core.categories import category_count
+from tfa_ext._core.constants import MASK_KEY
+from tfa_ext._core.errors import InputError, require
 
 
 class Field:
@@ -53,7 +53,7 @@ class Field:
         given, wanted = ([n for n in each if n != 1] for each in (array.shape, (size, *self.shape)))
         if given != wanted:
             is_batch = array.shape[:1] == (size,)
-            what = f"shape {array.shape[is_batch:]}" + f" for {size} tasks" * (
+            what = f"shape {array.shape[is_batch:]}" + f" for {size} environments" * (
                 size > 1 and not is_batch
             )
             raise InputError(self._problem(what))
@@ -105,14 +105,15 @@ def bounds_of(space: Any) -> tuple[Any, Any]:
         return 0, 1
     require(
         isinstance(space, spaces.Box),
-        f"The space {space} has no fixed shape, or is not Gymnasium's: wrap the task to give Box, "
+        f"The space {space} has no fixed shape, or is not Gymnasium's: wrap the environment to "
+        "give Box, "
         "Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of them.",
     )
     return space.low, space.high
 
 
 def read_nest(fields: Any, given: Any, size: int, is_listed: bool) -> Any:
-    """`given` is a list with a nest for each task, or else one nest of batches."""
+    """`given` is a list with a nest for each environment, or else one nest of batches."""
     if isinstance(fields, Field):
         return fields.read(given, size)
     for nest in given if is_listed else [given]:

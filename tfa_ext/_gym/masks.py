@@ -1,4 +1,4 @@
-"""The masks that a task gives beside its observations, in whatever form."""
+"""The masks that an environment gives beside its observations, in whatever form."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tfa_ext._errors import InputError, require
-from tfa_ext._names import MASK_KEY
+from tfa_ext._core.constants import MASK_KEY
+from tfa_ext._core.errors import InputError, require
 
 LATE_MASK = f"An '{MASK_KEY}' came with a later step but not with the first reset: give it always."
 
@@ -24,7 +24,7 @@ class MaskFormat:
         self._space, self.everything = action_space, _everything(action_space, example)
 
     def read(self, masks: Any, ended: Sequence[int]) -> Any:
-        """Joins a mask for each task. Those that have `ended` may give None, for "any action"."""
+        """Joins the environments' masks. One that has `ended` may give None, for "any action"."""
         if isinstance(masks, np.ndarray) and isinstance(self.everything, np.ndarray):
             return _as_bools(masks, (len(masks), *self.everything.shape))
         return _joined(self._space, self.everything, masks, ended)

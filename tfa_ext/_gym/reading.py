@@ -1,4 +1,4 @@
-"""The one reader of what tasks return, whichever way they are stepped."""
+"""The one reader of what environments return, whichever way they are stepped."""
 
 import functools
 import re
@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from tfa_ext._errors import InputError
+from tfa_ext._core.constants import FIRST, LAST, MASK_KEY, MID
+from tfa_ext._core.errors import InputError
 from tfa_ext._gym.fields import Field, fields_of, read_nest
 from tfa_ext._gym.masks import LATE_MASK, MaskFormat
-from tfa_ext._names import FIRST, LAST, MASK_KEY, MID
 
 OLD_GYM = (
-    "A Gymnasium task has reset(seed=..., options=...), which returns (observation, info), and "
+    "A Gymnasium environment has reset(seed=..., options=...), which returns (observation, info), "
+    "and "
     "step, which returns (observation, reward, terminated, truncated, info). Convert one in the "
     "old Gym style with shimmy.GymV21CompatibilityV0(env=...) or TF-Agents' suite_gym.wrap_env."
 )
@@ -25,7 +26,7 @@ _BATCHERS = ("gymnasium.vector", "gymnasium.utils.passive", "mo_gymnasium.wrappe
 
 
 class Description(NamedTuple):
-    """What a kind of task gives and takes."""
+    """What a kind of environment gives and takes."""
 
     observation_space: spaces.Space
     action_space: spaces.Space
@@ -34,7 +35,7 @@ class Description(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """One entry per task in each field; `mask` is () if there is none."""
+    """One entry per environment in each field; `mask` is () if there is none."""
 
     step_type: np.ndarray
     reward: Any
@@ -44,12 +45,13 @@ class Outcome(NamedTuple):
 
 
 class Reader:
-    """Checks and joins what `size` tasks return.
+    """Checks and joins what `size` environments return.
 
     Args:
       reward_space: a Box or Dict that declares several rewards, as MO-Gymnasium does, or None.
       first_mask: what came beside the first observation, or None.
-      is_listed: whether values come in a list with one for each task, or else already batched.
+      is_listed: whether values come in a list with one for each environment, or else already
+        batched.
     """
 
     def __init__(
@@ -82,10 +84,10 @@ class Reader:
         """Reads one step.
 
         Args:
-          observations, rewards: of every task.
-          masks: of every task, with None for any that gave none; or empty.
-          begun: the tasks that were reset, whose rewards count as 0.
-          ended: `terminated` for each task that ended. Without it, the end is a time limit.
+          observations, rewards: of every environment.
+          masks: of every environment, with None for any that gave none; or empty.
+          begun: the environments that were reset, whose rewards count as 0.
+          ended: `terminated` for each environment that ended. Without it, the end is a time limit.
         """
         size = self._size
         step_type, discount = self._middles.copy(), self._ones.copy()
@@ -105,7 +107,7 @@ class Reader:
 
 
 def advice_on(environment: Any) -> str:
-    """For what is no Gymnasium task."""
+    """For what is no Gymnasium environment."""
     is_game = any(hasattr(environment, x) for x in ("possible_agents", "new_initial_state"))
     return A_GAME if is_game else OLD_GYM
 
@@ -122,7 +124,7 @@ def read_reset(result: Any) -> tuple[Any, Any]:
 
 
 def explained(error: Exception) -> Exception:
-    """An `InputError` if `error` shows that a task broke Gymnasium's interface, else `error`."""
+    """An `InputError` if `error` shows a breach of Gymnasium's interface, else `error`."""
     if isinstance(error, InputError):
         return error
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
@@ -134,7 +136,8 @@ def explained(error: Exception) -> Exception:
         return InputError(f"The environment failed in {frame.f_code.co_name}: {error}. {OLD_GYM}")
     if module.startswith(_BATCHERS):
         return InputError(
-            f"Gymnasium cannot take what the task returned: {error!r}. Make its values fit its "
+            f"Gymnasium cannot take what the environment returned: {error!r}. Make its values fit "
+            "its "
             "spaces. Vector rewards need MO-Gymnasium's MOSyncVectorEnv."
         )
     return error

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from tfa_ext._names import MASK_KEY
+from tfa_ext._core.constants import MASK_KEY
 
 
 class RepeatAction(gymnasium.Wrapper):
@@ -27,7 +27,9 @@ class RepeatAction(gymnasium.Wrapper):
         rewards: list[Any] = []
         for _ in range(self._times):
             observation, reward, terminated, truncated, info = self.env.step(action)
-            rewards.append(copy.deepcopy(reward))  # A task may write each into the same array.
+            rewards.append(
+                copy.deepcopy(reward)
+            )  # An environment may write each into the same array.
             before, self._mask = self._mask, self._mask_of(observation, info)
             if terminated or truncated or not data_equivalence(before, self._mask, exact=True):
                 break

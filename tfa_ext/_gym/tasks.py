@@ -1,4 +1,4 @@
-"""Several copies of a Gymnasium task, stepped as one batch."""
+"""Several copies of a Gymnasium environment, stepped as one batch."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -8,14 +8,13 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
-from tfa_ext import _editions
-from tfa_ext._errors import InputError, require
+from tfa_ext._core.constants import MASK_KEY
+from tfa_ext._core.errors import InputError, require
 from tfa_ext._gym import atari, reading
 from tfa_ext._gym.endings import Endings
 from tfa_ext._gym.fields import fields_of, read_nest
 from tfa_ext._gym.fingerprints import fingerprint
 from tfa_ext._gym.reading import Description, Outcome, Reader
-from tfa_ext._names import MASK_KEY
 
 _LONGEST_RECORDED_EPISODE = 100_000
 # What these remember beyond an episode reaches neither observations nor rewards.
@@ -28,23 +27,23 @@ _WITHOUT_EFFECT = (
 
 
 class Tasks:
-    """A task that has ended is reset by the next `step`, which ignores its action."""
+    """An environment that has ended is reset by the next `step`, which ignores its action."""
 
     def __init__(
-        self, make: Callable[[], Any], seeds: Sequence[int], edition: int = _editions.NEWEST
+        self, make: Callable[[], Any], seeds: Sequence[int], always_masks: bool = False
     ) -> None:
         self._envs, self._seeds, size = [make() for _ in seeds], list(seeds), len(seeds)
         require(
             len({id(env.unwrapped) for env in self._envs}) == size,
-            "The function gave the same task twice: let it make a new one at each call.",
+            "The function gave the same environment twice: let it make a new one at each call.",
         )
         first = self._envs[0]
-        for env, seed in zip(self._envs, seeds):  # A task may draw from its own spaces.
+        for env, seed in zip(self._envs, seeds):  # An environment may draw from its own spaces.
             for number, name in enumerate(("observation_space", "action_space"), 1):
                 if isinstance(space := getattr(env.unwrapped, name, None), spaces.Space):
                     space.seed(seed + number)
         self._action_space, info = first.action_space, _reset(first, seeds[0])[1]
-        self._reads_masks = edition == 1 or not reading.has_mask_entry(first.observation_space)
+        self._reads_masks = always_masks or not reading.has_mask_entry(first.observation_space)
         self._asks_for_masks = info.get(MASK_KEY) is None and first.has_wrapper_attr("action_masks")
         mask = self._mask(first, info) if self._reads_masks else None
         has_space = first.has_wrapper_attr("reward_space")
@@ -55,7 +54,7 @@ class Tasks:
         self._endings = Endings()
         self.take_endings = self._endings.take
         self._no_reward, self._has_ended = self.describe().no_reward, [True] * size
-        # Many tasks lose their state in a pickle, so an episode is saved as how it came about.
+        # A pickle often loses a simulator's state, so an episode is saved as how it came about.
         self._origins: list[Any] = [None] * size
         self._emulators: list[bytes | None] = [None] * size  # As each episode found them.
         self._has_emulator = hasattr(first.unwrapped, "ale")
@@ -104,7 +103,9 @@ class Tasks:
     def _replay(self, i: int, state: dict[str, Any]) -> bool:
         env = self._envs[i]
         if not isinstance(state["origin"], int):
-            if self._origins[i] is None:  # A task may choose its kind of generator when seeded.
+            if (
+                self._origins[i] is None
+            ):  # An environment may choose its kind of generator when seeded.
                 _reset(env, self._seeds[i])
             _set_random_state(env.np_random, state["origin"])
             if state.get("emulator"):
@@ -135,7 +136,7 @@ class Tasks:
         return read_nest(getattr(self._reader, name), [value], 1, is_listed=True)
 
     def _begin(self, i: int, origin: Any = None) -> tuple[Any, dict[str, Any]]:
-        """Starts an episode. Its origin is a seed, or the state that the task's generator has."""
+        """Starts an episode. Its origin is a seed, or the state of the environment's generator."""
         if origin is None:
             is_new = self._origins[i] is None
             origin = self._seeds[i] if is_new else _random_state(self._envs[i].np_random)
@@ -222,14 +223,14 @@ def unstack(space: spaces.Space, batch: Any) -> Iterable[Any]:
 
 
 def make_task(source: Any, arguments: dict[str, Any], wrappers: Sequence[Any]) -> gymnasium.Env:
-    """Builds one task from a registry entry or a function."""
+    """Builds one environment from a registry entry or a function."""
     try:
         env = source(**arguments) if callable(source) else gymnasium.make(source, **arguments)
     except gymnasium.error.DependencyNotInstalled as error:
         raise InputError(f"{error} (the box2d and mujoco extras of tfa_ext bring those).") from None
     except TypeError as error:
         if "gymnasium.Env" in str(error):
-            raise InputError(f"The task is no gymnasium.Env. {reading.OLD_GYM}") from None
+            raise InputError(f"The environment is no gymnasium.Env. {reading.OLD_GYM}") from None
         if not arguments:
             raise
         raise InputError(f"env_kwargs do not fit: {str(error).split(' was raised')[0]}.") from None

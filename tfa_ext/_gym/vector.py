@@ -7,16 +7,18 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from tfa_ext import _editions
-from tfa_ext._errors import require
+from tfa_ext._core import run_settings
+from tfa_ext._core.constants import MASK_KEY
+from tfa_ext._core.errors import require
 from tfa_ext._gym import reading
 from tfa_ext._gym.endings import Endings
 from tfa_ext._gym.reading import Description, Outcome, Reader
-from tfa_ext._names import MASK_KEY
 
 _log = logging.getLogger("tfa_ext")
 _NEXT_STEP = gymnasium.vector.AutoresetMode.NEXT_STEP
-_ASYNCHRONOUS = "An asynchronous pool steps only some tasks at a time: set batch_size to num_envs."
+_ASYNCHRONOUS = (
+    "An asynchronous pool steps only some environments at a time: set batch_size to num_envs."
+)
 
 
 def is_vector(candidate: Any) -> bool:
@@ -24,7 +26,7 @@ def is_vector(candidate: Any) -> bool:
 
 
 class VectorTasks:
-    """Both reset a finished task on its next step, which is the boundary row of TF-Agents."""
+    """Both reset a finished environment on its next step, which is TF-Agents' boundary row."""
 
     def __init__(self, vector: Any, seed: int) -> None:
         self._vector, self._is_pool = vector, hasattr(vector, "async_reset")
@@ -44,10 +46,11 @@ class VectorTasks:
         self.take_endings = self._endings.take
         _, info = self._reset()
         has_entry = reading.has_mask_entry(observation_space)
-        self._reads_masks = _editions.present() == 1 or not has_entry
+        is_format_1 = run_settings.default("format_1.reads_masks_beside_entries", False)
+        self._reads_masks = is_format_1 or not has_entry
         self._ask_for_masks = None if len(self._masks_in(info)) else self._mask_method()
-        if self._ask_for_masks and _editions.present() == 1:  # Its stored rows have no masks.
-            _log.warning("This run began without the tasks' action_masks(), and goes on so.")
+        if self._ask_for_masks and is_format_1:  # Its stored rows have no masks.
+            _log.warning("This run began without the environments' action_masks(), and resumes so.")
             self._ask_for_masks = None
         masks = self._masks(info)
         self._reader = Reader(
@@ -120,7 +123,7 @@ class VectorTasks:
         return getattr(layer, name, default)
 
     def _mask_method(self) -> Any:
-        """What gives all the tasks' `action_masks()`, or None."""
+        """What gives all the environments' `action_masks()`, or None."""
         own, call = self._find("action_masks"), self._find("call")
         if own is None and call and all(call("has_wrapper_attr", "action_masks")):
             return lambda: call("action_masks")
@@ -142,13 +145,13 @@ class VectorTasks:
 
 
 def _for_each_task(info: Mapping[str, Any], key: str, size: int) -> Any:
-    """Undoes Gymnasium's batching of infos, in which `_key` says which tasks gave `key`."""
+    """Undoes Gymnasium's batching of infos, in which `_key` says which environments gave `key`."""
     values, is_given = info[key], info.get(f"_{key}", np.ones(size, bool))
     if isinstance(values, Mapping):
         names = [name for name in values if not (name[0] == "_" and name[1:] in values)]
         columns = [_for_each_task(values, name, size) for name in names]
         values = [{name: column[i] for name, column in zip(names, columns)} for i in range(size)]
-    require(len(values) == size, f"There are {len(values)} masks for {size} tasks.")
+    require(len(values) == size, f"There are {len(values)} masks for {size} environments.")
     if isinstance(values, np.ndarray) and values.dtype != object and np.all(is_given):
         return values
     return [value if given else None for value, given in zip(values, is_given)]

@@ -15,8 +15,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from tfa_ext import _editions
-from tfa_ext._errors import InputError
+from tfa_ext._core.errors import InputError
 from tfa_ext._gym.endings import Ending
 from tfa_ext._gym.masks import LATE_MASK
 from tfa_ext._gym.reading import Description, Outcome
@@ -26,7 +25,9 @@ from tfa_ext._gym.tasks import Tasks
 class WorkerTasks:
     """Gives the very same results as `Tasks`, from `workers` fresh interpreters."""
 
-    def __init__(self, make: Callable[[], Any], seeds: Sequence[int], workers: int) -> None:
+    def __init__(
+        self, make: Callable[[], Any], seeds: Sequence[int], always_masks: bool, workers: int
+    ) -> None:
         edges = np.linspace(0, len(seeds), workers + 1).astype(int)
         self._slices = [slice(start, stop) for start, stop in zip(edges, edges[1:])]
         self._processes, self._pipes = [], []
@@ -40,7 +41,7 @@ class WorkerTasks:
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
             )
             theirs.close()
-            ours.send_bytes(cloudpickle.dumps((make, seeds[part], _editions.present())))
+            ours.send_bytes(cloudpickle.dumps((make, seeds[part], always_masks)))
             self._processes.append(process)
             self._pipes.append(ours)
         self._receive()
@@ -145,10 +146,10 @@ def _serve(pipe: connection.Connection) -> None:
             pipe.send(RuntimeError(f"In an environment worker:\n{traceback.format_exc()}"))
 
     def build() -> None:
-        make, seeds, edition = cloudpickle.loads(pipe.recv_bytes())
-        random.seed(seeds[0])  # For a task that draws from the global generators.
+        make, seeds, always_masks = cloudpickle.loads(pipe.recv_bytes())
+        random.seed(seeds[0])  # For an environment that draws from the global generators.
         np.random.seed(seeds[0])
-        held.append(Tasks(make, seeds, edition))
+        held.append(Tasks(make, seeds, always_masks))
 
     held: list[Tasks] = []
     answer(build)

@@ -9,9 +9,9 @@ import tensorflow as tf
 from tf_agents.policies import tf_policy
 from tf_agents.specs import tensor_spec
 
-from tfa_ext import _compilers, _devices
-from tfa_ext._calls import DirectCall
-from tfa_ext._tensors import as_input_errors, unwrapped
+from tfa_ext._core.tensors import as_input_errors, unwrapped
+from tfa_ext._runtime import compilers, devices
+from tfa_ext._runtime.calls import DirectCall
 from tfa_ext.acting.comparison import require_agreement
 from tfa_ext.acting.numpy_graph import NumpyGraph
 from tfa_ext.acting.numpy_ops import Untranslatable
@@ -60,7 +60,7 @@ class Actor:
         """Acts from now on as the policy did when `snapshot` was taken."""
 
     def refresh(self) -> None:
-        with _compilers.spared():
+        with compilers.spared():
             self.load(self.snapshot().numpy())
 
     def get_state(self) -> Any:
@@ -95,7 +95,7 @@ class NumpyActor(Actor):
     def _build(self) -> None:
         self._graph = NumpyGraph(self._act, self._specs, self._random, not self._takes_seed)
         self.refresh()
-        with _compilers.spared():
+        with compilers.spared():
             require_agreement(self._graph, self._bounded)
 
     def __call__(self, inputs: list[np.ndarray]) -> Sequence[np.ndarray]:
@@ -123,7 +123,7 @@ class NumpyActor(Actor):
 
 def is_for_graph(policy: tf_policy.TFPolicy) -> bool:
     """Whether it is too large, or too much work, for NumPy."""
-    most = _MOST_BESIDE_AN_ACCELERATOR if _devices.has_accelerator() else _MOST_NUMPY_WEIGHTS
+    most = _MOST_BESIDE_AN_ACCELERATOR if devices.has_accelerator() else _MOST_NUMPY_WEIGHTS
     is_large = sum(x.shape.num_elements() for x in policy.variables()) > most
     return is_large or getattr(policy, "acts_in_graph", False)
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext._tensors import op_types
+from tfa_ext._core.tensors import op_types
 from tfa_ext.acting.numpy_ops import Untranslatable, translate
 
 _HARMLESS_STATEFUL = ("Assert", "ReadVariableOp", "If")

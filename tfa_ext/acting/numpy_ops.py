@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext._errors import InputError
-from tfa_ext._tensors import CHECK_MARK
+from tfa_ext._core.errors import InputError
+from tfa_ext._core.tensors import CHECK_MARK
 
 _SMALL, _BOOLS = 64, (np.False_, np.True_)
 _ONE, _ZERO = np.array(1, np.float32), np.array(0, np.float32)

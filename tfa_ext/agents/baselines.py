@@ -6,9 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _editions
-from tfa_ext._errors import require
-from tfa_ext._tensors import Nest
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest
 from tfa_ext.agents.stage import Stage
 from tfa_ext.estimators import Estimates, Estimator, ValueBootstrap
 from tfa_ext.networks.outputs import Outputs
@@ -38,7 +37,7 @@ def usual_stages(
         own = _own_stage(objective, estimator, baseline_objective, baseline_optimizer)
         main = Stage(optimizer, objective, estimator, ["policy"], (), 1, None)
         if baseline_first is None:
-            baseline_first = not own.terms or _editions.present() < 3
+            baseline_first = not own.terms
         return [own, main] if baseline_first else [main, own]
     require(
         baseline_first is not False,
@@ -189,5 +188,5 @@ class _Retargeted(Objective):
     def errors(self, outputs: Outputs, estimates: Estimates) -> tf.Tensor | None:
         return self._inner.errors(outputs, self._retarget(outputs, estimates))
 
-    def figures(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> dict[str, Any]:
-        return self._inner.figures(outputs, self._retarget(outputs, estimates), reference)
+    def metrics(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> dict[str, Any]:
+        return self._inner.metrics(outputs, self._retarget(outputs, estimates), reference)

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfa_ext._tensors import Nest, dimensions
+from tfa_ext._core.tensors import Nest, dimensions
 from tfa_ext.agents import trade_offs
 from tfa_ext.agents.needs import Needs
 from tfa_ext.estimators.estimator import STORED, Transitions
@@ -75,7 +75,7 @@ class BatchReader:
         steps = self._preprocessing.steps(experience.observation, experience.step_type, trade_off)
         owners = self._needs.state_owners if "state" in info else {}
         reward = self._preprocessing.rewards(experience.reward)
-        chance = info.get("log_probability", ())
+        probability = info.get("log_probability", ())
         return Batch(
             steps._replace(action=self._layout.pack(experience.action)),
             {name: info["state"][owner] for name, owner in owners.items()},
@@ -84,9 +84,9 @@ class BatchReader:
             experience.step_type,
             experience.next_step_type,
             sample=info.get("sample", ()),
-            log_probability=chance,
+            log_probability=probability,
             # V-trace's advantages hold the ratio to the collector already.
-            ratio_anchor=() if self._needs.accepts_stale_data else chance,
+            ratio_anchor=() if self._needs.accepts_stale_data else probability,
             early_values=info.get("bootstrap", ()),
             stored_estimates=info.get(STORED, ()),
         )

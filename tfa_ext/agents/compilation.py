@@ -9,10 +9,10 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
-from tfa_ext import _compilers, _devices
-from tfa_ext._errors import require
-from tfa_ext._stderr import muted
-from tfa_ext._tensors import op_types
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import op_types
+from tfa_ext._runtime import compilers, devices
+from tfa_ext._runtime.stderr import muted
 from tfa_ext.networks import Network, Preprocessing
 from tfa_ext.networks.external import ExternalTrunk
 
@@ -43,7 +43,7 @@ class Compilation:
 
         XLA fails before it runs anything, so no variable has changed by then.
         """
-        _compilers.start_xla_quietly()  # The return functions use it in any case.
+        compilers.start_xla_quietly()  # The return functions use it in any case.
         if not self.is_optional:
             return first_call()
         try:
@@ -51,7 +51,7 @@ class Compilation:
         except (tf.errors.OpError, _CannotLower) as error:
             self.uses_xla, reason = False, _reason(str(error))
         result = first_call()
-        _log.warning("Updates go on without XLA, which cannot compile them: %s", reason)
+        _log.warning("Updates continue without XLA, which cannot compile them: %s", reason)
         return result
 
     def call(self, present_function: Callable[[], Any], *arguments: Any) -> Any:
@@ -75,7 +75,7 @@ def is_faster_under_xla(
 ) -> bool:
     if has_state and any("fisher" in stage.optimizer.needs for stage in stages):
         return False  # Second derivatives of a recurrent loop take minutes to compile.
-    if _devices.has_accelerator():  # What follows holds for XLA's CPU kernels.
+    if devices.has_accelerator():  # What follows holds for XLA's CPU kernels.
         return True
     shapes = [w.shape for network in networks.values() for w in network.weights]
     return all(len(shape) < 4 and np.prod(shape) <= _WIDEST_XLA_MATRIX for shape in shapes)

@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _transitions
-from tfa_ext._errors import require
+from tfa_ext._core import transitions
+from tfa_ext._core.errors import require
 from tfa_ext.schedules import Schedule
 
 
@@ -28,7 +28,7 @@ class Counters(tf.Module):
 
     def __call__(self, trajectory: Any) -> None:
         step_type = tf.convert_to_tensor(trajectory.step_type)
-        timesteps, episodes = _transitions.steps_and_episodes(step_type, tf.math.count_nonzero)
+        timesteps, episodes = transitions.steps_and_episodes(step_type, tf.math.count_nonzero)
         self.timesteps.assign_add(timesteps)
         self.episodes.assign_add(episodes)
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _transitions
-from tfa_ext._tensors import CHECK_MARK, Nest, check
+from tfa_ext._core import transitions
+from tfa_ext._core.tensors import CHECK_MARK, Nest, check
 from tfa_ext.agents.needs import Needs
 from tfa_ext.distributions import ActionLayout, masks
 from tfa_ext.networks import Preprocessing, encoding
@@ -20,7 +20,7 @@ MESSAGES = (
     "An action mask allows nothing: let it allow one action, or end the episode.",
     "A schedule follows timesteps or episodes, but nothing has counted any: add `agent.counters` "
     "to the driver's observers, or use unit='updates'.",
-    _transitions.NO_FINAL_OBSERVATION,
+    transitions.NO_FINAL_OBSERVATION,
     "An observation holds a category outside the bounds of its spec. No weight was changed.",
     "A recorded action is outside the bounds of its spec. No weight was changed.",
 )
@@ -32,7 +32,7 @@ def find(
     """Returns 0, or 1 + the index of the first message that applies."""
     steps, reward, bootstrapping = batch.steps, batch.reward, needs.bootstrapping
     types, next_types = experience.step_type, experience.next_step_type[:, :-1]
-    lacks_final = _transitions.lacks_final_observation(types[:, :-1], next_types, types[:, 1:])
+    lacks_final = transitions.lacks_final_observation(types[:, :-1], next_types, types[:, 1:])
     is_step = ~experience.is_boundary()  # Stock observers pad with boundary rows of zeros.
     has_empty_mask = False
     if tf.is_tensor(steps.mask):

@@ -4,12 +4,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _seeds
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._limits import MOST_IMAGINED_STEPS, require_within
-from tfa_ext._names import LAST, MID
-from tfa_ext._tensors import dimensions, reshape_outer, swap_outer
+from tfa_ext._core import seeding
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.constants import LAST, MID
+from tfa_ext._core.errors import require
+from tfa_ext._core.limits import MOST_IMAGINED_STEPS, require_within
+from tfa_ext._core.tensors import dimensions, reshape_outer, swap_outer
 from tfa_ext.networks import WorldModel
 from tfa_ext.networks.dynamics import LATENT
 from tfa_ext.networks.outputs import Batch, Outputs
@@ -22,8 +22,9 @@ class Imagination:
     The windows, [N, horizon + 1], are for the networks that are attached to the model. Actions obey
     the real mask at first, and then the predicted one. No gradient passes (Hafner et al., 2023).
 
-    A step's discount is the predicted chance that the episode goes on. The window is also cut
-    there with the opposite chance, as by a time limit, so later steps count as often as they occur.
+    A step's discount is the predicted probability that the episode continues. The window is also
+    cut there with the opposite probability, as by a time limit, so later steps count as often as
+    they occur.
 
     Args:
       horizon: how many steps to imagine.
@@ -46,12 +47,12 @@ class Imagination:
         )
 
         def advance(time: Any, latent: Any, mask: Any, trade_off: Any, is_alive: Any) -> Any:
-            seeds = [_seeds.fold(_seeds.fold(outputs.seed, time), i) for i in range(3)]
+            seeds = [seeding.fold(seeding.fold(outputs.seed, time), i) for i in range(3)]
             distribution = model.policy_at(latent, mask, trade_off)
             sample = distribution.sample(seeds[0])
             action = model.layout.pack(model.layout.unpack(distribution.to_action(sample)))
             step = model.imagine(latent, action, seeds[1])
-            goes_on = is_alive & (_seeds.uniform(dimensions(is_alive), seeds[2]) < step.discount)
+            goes_on = is_alive & (seeding.uniform(dimensions(is_alive), seeds[2]) < step.discount)
             row = Batch(
                 model.reading(latent, mask, trade_off)._replace(action=action),
                 {},

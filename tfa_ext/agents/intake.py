@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfa_ext._errors import require
-from tfa_ext._names import FIRST, LAST
-from tfa_ext._tensors import dimensions, reshape_outer
+from tfa_ext._core.constants import FIRST, LAST
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import dimensions, reshape_outer
 from tfa_ext.agents.needs import Needs
 from tfa_ext.estimators.estimator import STORED
 

@@ -11,11 +11,11 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfa_ext import _naming, _seeds
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import InputError, require
-from tfa_ext._names import UNRECORDED
-from tfa_ext._tensors import Nest, dimensions, unwrapped
+from tfa_ext._core import naming, seeding
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.constants import UNRECORDED
+from tfa_ext._core.errors import InputError, require
+from tfa_ext._core.tensors import Nest, dimensions, unwrapped
 from tfa_ext.agents import baselines, compilation, faults, intake, replicas, rewards, trade_offs
 from tfa_ext.agents import summaries as summary_groups
 from tfa_ext.agents.counters import Counters
@@ -43,7 +43,7 @@ class UpdateInfo(NamedTuple):
 
     td_error: Any  # [B], absolute, for priorities; () if no objective fits a value.
     skipped: tf.Tensor
-    figures: dict[str, tf.Tensor]
+    metrics: dict[str, tf.Tensor]
 
 
 @configurable
@@ -69,7 +69,7 @@ class ModularAgent(ForPpoLearner, tf_agent.TFAgent):
       jit_compile: whether updates use XLA. By default they do unless a network on a CPU is
         convolutional or wide, or recurrent under a natural gradient, or the agent is mirrored over
         devices, or a model makes stateless draws, or XLA fails to compile them.
-      summaries: the groups of figures to compute.
+      summaries: the groups of metrics to compute.
       baseline_first: whether the baseline's own stage runs before the policy's. Advantages then
         come from a baseline that has fitted this very batch, which biases them. So by default only
         a target network goes first.
@@ -128,7 +128,7 @@ class ModularAgent(ForPpoLearner, tf_agent.TFAgent):
                 stages and baseline_first is not False and all(option is None for option in usual),
                 "Give stages, or objective, optimizer, estimator and baseline_* options: not both.",
             )
-        seed, layout = _seeds.resolve(seed), ActionLayout(action_spec)
+        seed, layout = seeding.resolve(seed), ActionLayout(action_spec)
         self.counters = Counters(train_step_counter)
         self._preprocessing = preprocessing or Preprocessing()
         splitter = observation_and_action_constraint_splitter
@@ -200,7 +200,7 @@ class ModularAgent(ForPpoLearner, tf_agent.TFAgent):
     def named_variables(self) -> dict[str, tf.Variable]:
         """All that learning changes, under the names that its parts give it."""
         stages = self.update.stages
-        return _naming.named_variables(
+        return naming.named_variables(
             {
                 "counters": self.counters,
                 "seed": self.update.seed,
@@ -214,13 +214,13 @@ class ModularAgent(ForPpoLearner, tf_agent.TFAgent):
     def _train(self, experience: Trajectory, weights: Any = None) -> tf_agent.LossInfo:
         report = self._run(experience, weights, learn=True)
         if self.summaries_enabled:
-            summary_groups.write(report.figures, self.train_step_counter)
+            summary_groups.write(report.metrics, self.train_step_counter)
         return _loss_info(report)
 
     def _loss(
         self, experience: Trajectory, weights: Any = None, training: bool = False
     ) -> tf_agent.LossInfo:
-        return _loss_info(self._run(experience, weights, learn=False)._replace(figures={}))
+        return _loss_info(self._run(experience, weights, learn=False)._replace(metrics={}))
 
     def _preprocess_sequence(self, experience: Trajectory) -> Trajectory:
         """Completes `policy_info` for storage, for experience of shape [T] or [B, T]."""
@@ -255,7 +255,7 @@ class ModularAgent(ForPpoLearner, tf_agent.TFAgent):
             is_alias = name == "baseline" and network is self.networks["policy"]
             if isinstance(network, Network) and not (is_alias or id(network) in inner):
                 spec = self._preprocessing.output_spec
-                network.build(spec, layout, _seeds.derive(seed, name), heads)
+                network.build(spec, layout, seeding.derive(seed, name), heads)
         for estimator in distinct_estimators(stages):
             estimator.build(self.networks, self.reward_names)
         for stage in stages:
@@ -287,7 +287,7 @@ class ModularAgent(ForPpoLearner, tf_agent.TFAgent):
             self.counters,
             [functools.partial(trade_offs.relabelled, self.scalarizer)] if is_replayed else [],
             summary_groups.Summaries(groups, self.networks, scheduled),
-            _seeds.derive(seed, "updates"),
+            seeding.derive(seed, "updates"),
         )
 
     def _policies(
@@ -320,20 +320,20 @@ class ModularAgent(ForPpoLearner, tf_agent.TFAgent):
 
 
 def _sampling(greedy: NetworkPolicy, seed: int) -> SamplingPolicy:
-    require("table" not in greedy.network.gives, "A Q table has no chances: leave greedy on.")
+    require("table" not in greedy.network.gives, "A Q table has no probabilities: leave greedy on.")
     # Whatever gin says of exploration is not meant for this one.
     plain: dict[str, Any] = dict.fromkeys(("epsilon", "action_noise", "weight_noise"), 0.0)
     return SamplingPolicy(
         *(greedy.time_step_spec, greedy.action_spec, greedy.network),
         **plain | {"temperature": 1.0, "longest_repeat": 1},
-        seed=_seeds.derive(seed, "deployed"),
+        seed=seeding.derive(seed, "deployed"),
         context=AgentContext(greedy.preprocessing, {}, False),
     )
 
 
 def _loss_info(report: Report) -> tf_agent.LossInfo:
-    loss, skipped, figures = replicas.share_of((report.loss, report.skipped, report.figures))
-    return tf_agent.LossInfo(loss, UpdateInfo(report.errors, skipped, figures))
+    loss, skipped, metrics = replicas.share_of((report.loss, report.skipped, report.metrics))
+    return tf_agent.LossInfo(loss, UpdateInfo(report.errors, skipped, metrics))
 
 
 def _name_networks(

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tfa_ext._errors import require
-from tfa_ext._transitions import Bootstrapping
+from tfa_ext._core.errors import require
+from tfa_ext._core.transitions import Bootstrapping
 from tfa_ext.agents.stage import Stage
 from tfa_ext.estimators import Estimator
 
@@ -16,7 +16,9 @@ class Needs(NamedTuple):
     early: Estimator | None  # It bootstraps as experience enters the memory.
     state_owners: dict[str, str]  # For each recurrent network, whose recorded state it reads.
     accepts_stale_data: bool
-    reads_log_probability: bool  # Whether the collect policy records the chance of each action.
+    reads_log_probability: (
+        bool  # Whether the collect policy records the probability of each action.
+    )
     bootstrapping: Bootstrapping
     history: int  # How many leading rows of a window only supply earlier frames.
 

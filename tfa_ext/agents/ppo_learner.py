@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext._tensors import Nest, dimensions
+from tfa_ext._core.tensors import Nest, dimensions
 from tfa_ext.agents.needs import Needs, distinct_estimators
 from tfa_ext.agents.update import Update
 from tfa_ext.estimators.estimator import Transitions

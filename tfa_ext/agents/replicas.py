@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext._tensors import dimensions
+from tfa_ext._core.tensors import dimensions
 from tfa_ext.agents.update import Report
 
 
@@ -33,9 +33,9 @@ def run_once(update: Callable[[Any, Any], Report], experience: Any, weights: Any
     return report._replace(errors=errors)
 
 
-def share_of(figures: Any) -> Any:
-    """`Learner` sums what the replicas return, so each gives its share of a figure."""
+def share_of(metrics: Any) -> Any:
+    """`Learner` sums what the replicas return, so each gives its share of a metric."""
     count = tf.distribute.get_strategy().num_replicas_in_sync
     if count == 1 or tf.distribute.in_cross_replica_context():
-        return figures
-    return tf.nest.map_structure(lambda x: x / count, figures)
+        return metrics
+    return tf.nest.map_structure(lambda x: x / count, metrics)

@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext._errors import require
-from tfa_ext._tensors import Nest
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest
 from tfa_ext.agents.stage import Stage
 from tfa_ext.objectives.constraints import Slack
 from tfa_ext.optimizers import Gradient

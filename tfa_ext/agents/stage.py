@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfa_ext import schedules
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require, suggestion
-from tfa_ext._tensors import Nest, run_if, unique, weighted_mean
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require, suggestion
+from tfa_ext._core.tensors import Nest, run_if, unique, weighted_mean
 from tfa_ext.estimators import Estimates, Estimator
 from tfa_ext.networks.outputs import Batch, Outputs
 from tfa_ext.networks.steps import Mode
 from tfa_ext.objectives.base import Objective, Term
 from tfa_ext.objectives.value import ModelLosses
-from tfa_ext.optimizers import Figures, Problem
+from tfa_ext.optimizers import Metrics, Problem
 from tfa_ext.optimizers.direct import as_optimizer, require_matching
 from tfa_ext.schedules import Count
 
@@ -44,7 +44,7 @@ class Stage(tf.Module):
       networks: the names of the networks that move.
       sources: for `Synchronization`, a network to copy for each of those. They start as copies.
       period: the stage runs in the first update, and then in every `period`-th.
-      name: what its figures are logged under; the first network's name by default.
+      name: what its metrics are logged under; the first network's name by default.
       data: gives the stage windows of its own, such as imagined ones. It maps the networks'
         `Outputs` on the update's windows, [B, T + 1], to a `Batch` of any outer shape, through
         which no gradient passes. It is called when the stage begins.
@@ -151,7 +151,7 @@ class Stage(tf.Module):
 
     def move(
         self, networks: Mapping[str, Any], arguments: Arguments, seed: Any, updates: Any, mode: Mode
-    ) -> Figures:
+    ) -> Metrics:
         """Runs the optimizer, if the stage is due in update number `updates`."""
 
         def outputs(arguments: Arguments, seed: Any, training: bool = False) -> Outputs:

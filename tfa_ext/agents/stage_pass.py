@@ -6,15 +6,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _seeds
-from tfa_ext._errors import require
-from tfa_ext._tensors import dimensions
+from tfa_ext._core import seeding
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import dimensions
 from tfa_ext.agents.stage import Arguments, Stage
 from tfa_ext.estimators import Estimates, Estimator
 from tfa_ext.estimators.estimator import Transitions
 from tfa_ext.networks.outputs import Batch, Outputs
 from tfa_ext.networks.steps import Mode
-from tfa_ext.optimizers import Figures
+from tfa_ext.optimizers import Metrics
 
 
 class StagePass:
@@ -41,7 +41,7 @@ class StagePass:
         seed: tf.Tensor,
     ) -> None:
         self._networks, self._windows, self._seed = networks, windows, seed
-        self._seeds = (_seeds.fold(seed, i) for i in itertools.count())
+        self._seeds = (seeding.fold(seed, i) for i in itertools.count())
         self.weights = lead.weights(Transitions.of(windows))
         length, self._burn_in = dimensions(self.weights)[1], lead.burn_in
         self._trained = windows.leading(length)
@@ -49,7 +49,7 @@ class StagePass:
         self.start = self.outputs()
         sharing = [stage for stage in stages if stage.data is None]
         self._references = {id(x): x.references(x.view(self.start)) for x in sharing}
-        self.moved: list[tuple[Stage, Arguments, Figures]] = []
+        self.moved: list[tuple[Stage, Arguments, Metrics]] = []
 
     def outputs(self) -> Outputs:
         """Of the networks as they are now, on the trained steps."""
@@ -91,8 +91,8 @@ class StagePass:
         total, count = (tf.reduce_sum(x, 1) for x in (errors * self.weights, self.weights))
         return loss, [tf.math.divide_no_nan(total, count)]
 
-    def move(self, stage: Stage, arguments: Arguments, updates: tf.Variable) -> Figures:
-        seed = _seeds.fold(self._seed, -2 - len(self.moved))
+    def move(self, stage: Stage, arguments: Arguments, updates: tf.Variable) -> Metrics:
+        seed = seeding.fold(self._seed, -2 - len(self.moved))
         mode = Mode(burn_in=self._burn_in_of(stage), update_seed=self._seed)
         steps = stage.move(self._networks, arguments, seed, updates, mode)
         self.moved.append((stage, arguments, steps))

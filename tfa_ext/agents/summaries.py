@@ -1,17 +1,17 @@
-"""The figures that describe an update. They only read, so logging never changes training."""
+"""The metrics that describe an update. They only read, so logging never changes training."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
 import tensorflow as tf
 
-from tfa_ext._tensors import run_if, weighted_mean
+from tfa_ext._core.tensors import run_if, weighted_mean
 from tfa_ext.agents.counters import find_schedules
 from tfa_ext.agents.stage import Arguments, Stage
 from tfa_ext.agents.stage_pass import StagePass
 from tfa_ext.distributions import ActionDistribution, ActionLayout, Packed
 from tfa_ext.networks.outputs import Outputs
-from tfa_ext.optimizers import Figures
+from tfa_ext.optimizers import Metrics
 from tfa_ext.optimizers.base import flatten
 
 Group = Literal[
@@ -43,42 +43,42 @@ class Summaries:
 
     def after(self, stages: StagePass, before: tuple[Any, Any]) -> dict[str, tf.Tensor]:
         groups, now, weights = self.groups, stages.outputs(), stages.weights
-        figures = of_schedules(groups, self._scheduled)
-        figures |= of_weights(groups, before[1], flat_weights(groups, self._networks))
+        metrics = of_schedules(groups, self._scheduled)
+        metrics |= of_weights(groups, before[1], flat_weights(groups, self._networks))
         if {"entropies", "kl", "distributions"} & set(groups):
             layout = self._networks["policy"].layout
-            figures |= of_policy(groups, before[0], now.distribution(), weights, layout)
+            metrics |= of_policy(groups, before[0], now.distribution(), weights, layout)
         if "rewards" in groups:
-            figures |= by_objective("reward", now.batch.reward, weights, now)
+            metrics |= by_objective("reward", now.batch.reward, weights, now)
         for stage, arguments, steps in stages.moved:
             outputs = stages.outputs_for(stage, arguments, now)
-            figures |= of_stage(groups, stage, outputs, arguments, steps)
-        return figures
+            metrics |= of_stage(groups, stage, outputs, arguments, steps)
+        return metrics
 
 
 def of_stage(
-    groups: Collection[str], stage: Stage, outputs: Outputs, arguments: Arguments, steps: Figures
+    groups: Collection[str], stage: Stage, outputs: Outputs, arguments: Arguments, steps: Metrics
 ) -> dict[str, tf.Tensor]:
     """`outputs` are those after the stage's step."""
-    figures, estimates = {}, arguments.estimates
+    metrics, estimates = {}, arguments.estimates
     if "losses" in groups and stage.terms:
         losses = stage.losses(outputs, arguments)
-        figures = {"loss": stage.total(losses), **dict(zip(stage.term_names(), losses))}
+        metrics = {"loss": stage.total(losses), **dict(zip(stage.term_names(), losses))}
         if any(term.objective.is_regularizer for term in stage.terms):
             kept = [x * float(t.objective.is_regularizer) for x, t in zip(losses, stage.terms)]
-            figures["regularization_loss"] = stage.total(kept)
-            figures["objective_loss"] = figures["loss"] - figures["regularization_loss"]
+            metrics["regularization_loss"] = stage.total(kept)
+            metrics["objective_loss"] = metrics["loss"] - metrics["regularization_loss"]
         for term, name, reference in zip(stage.terms, stage.term_names(), arguments.references):
-            extra = term.objective.figures(outputs.about(term.subject), estimates, reference)
-            figures |= {f"{name}_{key}" if key in figures else key: x for key, x in extra.items()}
+            extra = term.objective.metrics(outputs.about(term.subject), estimates, reference)
+            metrics |= {f"{name}_{key}" if key in metrics else key: x for key, x in extra.items()}
     if "rewards" in groups and stage.estimator:
         returns = estimates.unscaled if outputs.scalarizer else estimates.returns
-        figures |= by_objective("return", returns, estimates.weights, outputs)
-        figures["advantage"] = weighted_mean(estimates.advantages, estimates.weights)
+        metrics |= by_objective("return", returns, estimates.weights, outputs)
+        metrics["advantage"] = weighted_mean(estimates.advantages, estimates.weights)
     if "gradients" in groups and stage.terms:
-        figures["gradient_norm"] = tf.math.divide_no_nan(steps.gradient_norm, steps.steps)
-        figures["steps"] = steps.steps
-    return {f"{stage.label}/{key}": figure for key, figure in figures.items()}
+        metrics["gradient_norm"] = tf.math.divide_no_nan(steps.gradient_norm, steps.steps)
+        metrics["steps"] = steps.steps
+    return {f"{stage.label}/{key}": metric for key, metric in metrics.items()}
 
 
 def by_objective(
@@ -104,19 +104,19 @@ def of_policy(
         per_component["entropy"] = after.each(lambda part: part.entropy())
     if "kl" in groups:
         per_component["kl_divergence"] = after.each(lambda new, old: new.kl(old), before)
-    figures = {}
+    metrics = {}
     for key, packed in per_component.items():
         means = [weighted_mean(tf.reduce_sum(part, -1), weights) for part in layout.split(packed)]
-        figures[key] = tf.add_n(means)
+        metrics[key] = tf.add_n(means)
         if len(means) > 1:
-            figures |= {f"{key}/{name}": mean for name, mean in zip(layout.names, means)}
+            metrics |= {f"{key}/{name}": mean for name, mean in zip(layout.names, means)}
     if "distributions" in groups and after.choices:
         largest = tf.reduce_mean(tf.reduce_max(tf.nn.softmax(after.choices.logits), -1), -1)
-        figures["distributions/largest_probability"] = weighted_mean(largest, weights)
+        metrics["distributions/largest_probability"] = weighted_mean(largest, weights)
     if "distributions" in groups and after.reals:
         for key, values in getattr(after.reals, "base", after.reals)._asdict().items():
-            figures[f"distributions/{key}"] = weighted_mean(tf.reduce_mean(values, -1), weights)
-    return figures
+            metrics[f"distributions/{key}"] = weighted_mean(tf.reduce_mean(values, -1), weights)
+    return metrics
 
 
 def flat_weights(groups: Collection[str], networks: Mapping[str, Any]) -> dict[str, tf.Tensor]:
@@ -131,17 +131,17 @@ def flat_weights(groups: Collection[str], networks: Mapping[str, Any]) -> dict[s
 def of_weights(
     groups: Collection[str], before: Mapping[str, tf.Tensor], after: Mapping[str, tf.Tensor]
 ) -> dict[str, tf.Tensor]:
-    """A figure that is not a scalar is to be logged as a histogram."""
-    figures = {}
+    """A metric that is not a scalar is to be logged as a histogram."""
+    metrics = {}
     for name, weights in after.items():
         for group, values in (("variables", weights), ("updates", weights - before[name])):
             if group in groups:
-                figures[f"{group}/{name}/norm"] = tf.norm(values)
-                figures[f"{group}/{name}/mean"] = tf.reduce_mean(values)
-                figures[f"{group}/{name}/variance"] = tf.math.reduce_variance(values)
+                metrics[f"{group}/{name}/norm"] = tf.norm(values)
+                metrics[f"{group}/{name}/mean"] = tf.reduce_mean(values)
+                metrics[f"{group}/{name}/variance"] = tf.math.reduce_variance(values)
             if "histograms" in groups:
-                figures[f"{group}/{name}/histogram"] = values
-    return figures
+                metrics[f"{group}/{name}/histogram"] = values
+    return metrics
 
 
 def of_schedules(groups: Collection[str], parts: Any) -> dict[str, tf.Tensor]:
@@ -149,16 +149,16 @@ def of_schedules(groups: Collection[str], parts: Any) -> dict[str, tf.Tensor]:
     return {f"parameters/{i}_{schedule.name}": schedule() for i, schedule in enumerate(found)}
 
 
-def write(figures: Mapping[str, tf.Tensor], step: Any) -> None:
+def write(metrics: Mapping[str, tf.Tensor], step: Any) -> None:
     """Writes to the active TensorBoard writer, if there is one."""
     scope = tf.get_current_name_scope()  # A branch would add its own name to each tag.
 
     def write_all() -> None:
         now = tf.cast(step, tf.int64)
         with tf.summary.record_if(True), tf.name_scope(scope and f"{scope}/"):
-            for name, figure in figures.items():
-                (tf.summary.histogram if figure.shape.rank else tf.summary.scalar)(
-                    name, figure, now
+            for name, metric in metrics.items():
+                (tf.summary.histogram if metric.shape.rank else tf.summary.scalar)(
+                    name, metric, now
                 )
 
     # Asked once, since each summary would ask again, at the cost of a branch.

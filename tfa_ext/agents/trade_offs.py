@@ -4,9 +4,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _seeds, returns
-from tfa_ext._names import FIRST
-from tfa_ext._tensors import dimensions, where_rows
+from tfa_ext import returns
+from tfa_ext._core import seeding
+from tfa_ext._core.constants import FIRST
+from tfa_ext._core.tensors import dimensions, where_rows
 from tfa_ext.estimators.estimator import Transitions
 from tfa_ext.policies.base import ACCRUED, PREFERENCE
 from tfa_ext.scalarizers import Scalarizer, TradeOff
@@ -31,7 +32,9 @@ def completed(
 def relabelled(scalarizer: Scalarizer, experience: Any, seed: tf.Tensor) -> Any:
     """Gives windows fresh preferences: a step teaches about all, not only the one it had."""
     recorded = experience.policy_info[PREFERENCE]
-    is_chosen = _seeds.uniform(dimensions(recorded)[:1], _seeds.fold(seed, 0)) < scalarizer.relabel
+    is_chosen = (
+        seeding.uniform(dimensions(recorded)[:1], seeding.fold(seed, 0)) < scalarizer.relabel
+    )
     preference = where_rows(is_chosen, _one_per_window(scalarizer, recorded, seed), recorded)
     return experience._replace(policy_info={**experience.policy_info, PREFERENCE: preference})
 

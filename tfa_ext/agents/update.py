@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfa_ext import _seeds
-from tfa_ext._tensors import dimensions, reshape_outer, run_if
+from tfa_ext._core import seeding
+from tfa_ext._core.tensors import dimensions, reshape_outer, run_if
 from tfa_ext.agents import faults, trade_offs
 from tfa_ext.agents.batches import BatchReader
 from tfa_ext.agents.counters import Counters
@@ -27,7 +27,7 @@ class Request(NamedTuple):
 
     learn: bool = True  # Without it, nothing changes.
     measure: bool = True  # Whether to work out `loss` and `errors`.
-    summarize: Any = True  # Whether to work out the figures. It may be a tensor.
+    summarize: Any = True  # Whether to work out the metrics. It may be a tensor.
 
 
 class Report(NamedTuple):
@@ -35,7 +35,7 @@ class Report(NamedTuple):
 
     fault: Any  # See `faults`. If it is not 0, nothing changed and the rest is zeros.
     skipped: Any  # How many optimizer steps were dropped or undone.
-    figures: dict[str, tf.Tensor]
+    metrics: dict[str, tf.Tensor]
     loss: Any = ()  # The sum of the stages' losses, each before its step.
     errors: Any = ()  # [B]: the mean absolute error of the first stage that has one.
 
@@ -66,14 +66,14 @@ class Update(tf.Module):
         self._needs, self._summaries = self._no_dependency(needs), summaries
         self._reader = BatchReader(networks, preprocessing, needs)
         self._transforms = list(transforms)
-        self.seed = tf.Variable(_seeds.as_pair(seed), trainable=False, name="seed")
+        self.seed = tf.Variable(seeding.as_pair(seed), trainable=False, name="seed")
 
     def __call__(self, experience: Trajectory, weights: Any, request: Request) -> Report:
         """Learns from `experience`, [B, T + 1, ...], with a weight of shape [B, T] or None."""
         seed = self._seed_now()
         experience = self._reader.completed(experience, seed)
         for i, transform in enumerate(self._transforms):
-            experience = transform(experience, _seeds.fold(seed, -99 - i))
+            experience = transform(experience, seeding.fold(seed, -99 - i))
         whole, given, history = experience, self._reader.read(experience), self._needs.history
         if history:
             trimmed = experience, given, () if weights is None else weights
@@ -111,7 +111,7 @@ class Update(tf.Module):
         return self._reader.with_estimates(experience, seed) if is_stored else experience
 
     def _seed_now(self) -> tf.Tensor:
-        return _seeds.fold(self.seed.read_value(), self._counters.updates.read_value())
+        return seeding.fold(self.seed.read_value(), self._counters.updates.read_value())
 
     def _observe_rewards(self, batch: Batch, transitions: Transitions) -> None:
         for estimator in distinct_estimators(self.stages):
@@ -136,10 +136,10 @@ class Update(tf.Module):
                 errors.extend(stage_errors)
             if request.learn:
                 skipped += this.move(stage, arguments, self._counters.updates).skipped
-        figures = {}
+        metrics = {}
         if request.learn and self._summaries.groups:
-            figures = run_if(request.summarize, lambda: self._summaries.after(this, before))
-        report = Report(tf.constant(0), skipped, figures)
+            metrics = run_if(request.summarize, lambda: self._summaries.after(this, before))
+        report = Report(tf.constant(0), skipped, metrics)
         if not request.measure:
             return report
         return report._replace(loss=tf.add_n(losses), errors=errors[0] if errors else ())

@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from tfa_ext._errors import InputError, ambiguity_of
+from tfa_ext._core.errors import InputError, ambiguity_of
 from tfa_ext.cli import commands, roles, sweeps
 
 _CHECKPOINTS = ("last", "best")
@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         )
         sys.exit(1)
     except KeyboardInterrupt:
-        print("Interrupted. The same command goes on from the last checkpoint.", file=sys.stderr)
+        print("Interrupted. The same command resumes from the last checkpoint.", file=sys.stderr)
         sys.exit(130)
 
 
@@ -64,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
             "--checkpoint", choices=_CHECKPOINTS, help="default: the better on fresh episodes"
         )
     evaluate.add_argument("--episodes", type=_count, default=50, metavar="N", help="default: 50")
-    evaluate.add_argument("--env", metavar="ID", help="another task with the same spaces")
+    evaluate.add_argument("--env", metavar="ID", help="another environment with the same spaces")
     evaluate.add_argument("--seed", type=int, default=0, metavar="S", help="for the episodes")
     evaluate.add_argument(
         "--opponent", metavar="WHO", help="in a game: random, mcts, mcts:N, a run or an export"
@@ -94,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
 def _add_record_flags(record: argparse.ArgumentParser) -> None:
     record.add_argument("--root_dir", metavar="DIR", help="the run; without it, actions are random")
     record.add_argument("--checkpoint", choices=_CHECKPOINTS, default="last", help="default: last")
-    record.add_argument("--env", metavar="ID", help="by default, the run's own task")
+    record.add_argument("--env", metavar="ID", help="by default, the run's own environment")
     record.add_argument("--episodes", type=_count, default=100, metavar="N", help="default: 100")
     record.add_argument(
         "--output",
@@ -106,7 +106,8 @@ def _add_record_flags(record: argparse.ArgumentParser) -> None:
         "--noise",
         type=float,
         default=0.0,
-        help="the chance of a random choice, or a float's deviation in half-ranges; default: 0",
+        help="the probability of a random discrete action, or a float's deviation in "
+        "half-ranges; default: 0",
     )
     record.add_argument("--seed", type=int, default=0, metavar="S", help="for the episodes")
     _add_bindings_flag(record)

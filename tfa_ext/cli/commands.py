@@ -1,6 +1,7 @@
 """What each command does with its flags. Each imports what it needs only when it runs."""
 
 import argparse
+import contextlib
 import os
 import re
 import sys
@@ -8,10 +9,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfa_ext import _editions, _limits, _outputs, _paths, _stack
-from tfa_ext._errors import InputError, require
-from tfa_ext._stderr import muted
+from tfa_ext import _stack
+from tfa_ext._core import limits
+from tfa_ext._core.errors import InputError, require
+from tfa_ext._files import filesystem, output_files
+from tfa_ext._runtime.stderr import muted
 from tfa_ext.cli import startup
+from tfa_ext.cli.numbers import shown
 from tfa_ext.config import shipped
 from tfa_ext.distributed import supervisor
 
@@ -20,9 +24,9 @@ Command = Callable[[argparse.Namespace], None]
 
 
 def train(flags: argparse.Namespace) -> None:
-    """Train an agent, or go on with the run that the folder holds."""
+    """Train an agent, or resume the run that the folder holds."""
     config = read_config(flags, {"ReverbStore.allow_network": flags.allow_network})
-    _limits.require_within("--actors", flags.actors or 1, 1, _limits.MOST_PROCESSES)
+    limits.require_within("--actors", flags.actors or 1, 1, limits.MOST_PROCESSES)
     address, port = (config.value_of(f"ReverbStore.{name}") for name in ("address", "port"))
     require(not (flags.actors and address), "--actors starts its own server: drop the address.")
     require(
@@ -45,21 +49,24 @@ def evaluate(flags: argparse.Namespace) -> None:
     )
     opponents = flags.opponent and [flags.opponent]
     changes = {"load_environment.name": flags.env, "Strength.opponents": opponents}
-    imagined = flags.imagined and _outputs.picture_path(flags.imagined)
-    for path, kind in ((flags.gif, _outputs.EPISODE), (imagined, _outputs.IMAGINED)):
+    imagined = flags.imagined and output_files.picture_path(flags.imagined)
+    for path, kind in ((flags.gif, output_files.EPISODE), (imagined, output_files.IMAGINED)):
         if path:
-            _outputs.require_writable(Path(path), kind)
+            output_files.require_writable(Path(path), kind)
     trainer = _restored(flags, changes)
-    from tfa_ext.config.results import half_interval
-    from tfa_ext.train import animation, offline
+    from tfa_ext._core.intervals import half_interval
+    from tfa_ext.evaluation import animation
+    from tfa_ext.evaluation.fitted import FittedQEvaluator
 
-    if flags.data or isinstance(trainer.evaluator, offline.FittedQEvaluator):
-        require(not (flags.gif or flags.imagined), "This run has no task to show: give --env.")
+    if flags.data or isinstance(trainer.evaluator, FittedQEvaluator):
+        require(
+            not (flags.gif or flags.imagined), "This run has no environment to show: give --env."
+        )
         options = {} if flags.discount is None else {"discount": flags.discount}
         return print(trainer.estimate(flags.data, seed=flags.seed, **options))
     require(flags.discount is None, "--discount is for an estimate from --data.")
     if imagined:
-        from tfa_ext.train import beliefs
+        from tfa_ext.evaluation import beliefs
 
         beliefs.draw(trainer.agent, trainer.environment, imagined, flags.seed)
         print(f"What the model imagines is in {imagined}")
@@ -79,10 +86,11 @@ def evaluate(flags: argparse.Namespace) -> None:
 
 def export(flags: argparse.Namespace) -> None:
     """Write a run's policy as a SavedModel and as TFLite, and check both."""
-    _paths.require_loadable(flags.output)
-    _outputs.require_outside_runs(Path(flags.output))
+    filesystem.require_loadable(flags.output)
+    output_files.require_outside_runs(Path(flags.output))
     trainer = _restored(flags, {})
-    from tfa_ext.train import export_policy, lite
+    from tfa_ext.export import lite
+    from tfa_ext.train import export_policy
 
     export_policy(trainer.agent, flags.output)
     with muted():  # The converter lists its ops.
@@ -97,19 +105,21 @@ def record(flags: argparse.Namespace) -> None:
     from tfa_ext.config.reader import Config
 
     require(flags.root_dir or flags.env, "Give --root_dir for a run's play, or --env for random.")
-    changes, agent, edition = {"load_environment.name": flags.env}, None, _editions.NEWEST
+    changes, agent, stack = {"load_environment.name": flags.env}, None, contextlib.ExitStack()
     if flags.root_dir:
         trainer = _restored(flags, changes)
-        agent, edition = trainer.agent, trainer.edition
+        agent = trainer.agent
+        stack.enter_context(trainer.folder.settings.applied())
     else:
         startup.load_library()
         Config([], [*flags.gin_bindings, *_bindings(changes)]).apply()
+    from tfa_ext.config import bindings
     from tfa_ext.data import files
-    from tfa_ext.train import loading, record
+    from tfa_ext.train import record
 
-    task = None if flags.env else loading.bound("environment")
+    task = None if flags.env else bindings.bound("Trainer.environment")
     output = files.output_path(flags.output)
-    with _editions.building(edition):
+    with stack:
         returns = record(task, output, flags.episodes, agent, noise=flags.noise, seed=flags.seed)
     print(
         f"Wrote {len(returns):,} episodes to {output}. Their mean return is "
@@ -121,7 +131,7 @@ def plot(flags: argparse.Namespace) -> None:
     """Draw the curves of runs. Runs that differ only in their seed share a line and a band."""
     from tfa_ext.cli import curves
 
-    path = _outputs.picture_path(flags.output)
+    path = output_files.picture_path(flags.output)
     curves.draw(flags.folders, flags.metric, path)
     print(f"Wrote {path}")
 
@@ -153,8 +163,10 @@ def configs(flags: argparse.Namespace) -> None:
 def read_config(flags: argparse.Namespace, more: dict[str, Any] | None = None) -> Any:
     """Checks the files' syntax, which needs no TensorFlow."""
     from tfa_ext.config.reader import Config
+    from tfa_ext.runs import stored_settings
 
-    return Config(flags.gin_file, bindings_of(flags, more))
+    stored = stored_settings.read(flags.root_dir).files
+    return Config(flags.gin_file, bindings_of(flags, more), stored)
 
 
 def bindings_of(flags: argparse.Namespace, more: dict[str, Any] | None = None) -> list[str]:
@@ -167,13 +179,13 @@ def bindings_of(flags: argparse.Namespace, more: dict[str, Any] | None = None) -
     return [*flags.gin_bindings, *_bindings(given | (more or {})), *steps]
 
 
-def build_trainer(config: Any, root_dir: str, kind: Any = None, **options: Any) -> Any:
+def build_trainer(config: Any, root_dir: str, **options: Any) -> Any:
     startup.load_library()
     from tfa_ext.train import Trainer
 
     config.apply()
     try:
-        return (kind or Trainer)(root_dir, **options)
+        return Trainer(root_dir, **options)
     except InputError as error:
         raise InputError(config.locate(without_gin_trail(error))) from None
     except RecursionError:
@@ -189,7 +201,7 @@ def report(result: dict[str, Any], root_dir: str) -> None:
     key, unit = ("env_steps", "step") if result["env_steps"] else ("updates", "update")
     if result.get(f"best_{key}") not in (None, result[key]):
         best = shown(result["best_eval_return_mean"])
-        print(f"The best policy, from {unit} {result[f'best_{key}']:,}, scores {best}.")
+        print(f"The best policy, from {unit} {result[f'best_{key}']:,}, has a return of {best}.")
     if "points" in result:
         print(f"It takes {result['points']:.1%} of the points against its fixed opponents.")
     if "exploitability" in result:
@@ -243,11 +255,3 @@ def _passed_to_roles(flags: argparse.Namespace) -> list[str]:
 
 def _bindings(given: dict[str, Any]) -> Sequence[str]:
     return [f"{name} = {value!r}" for name, value in given.items() if value is not None]
-
-
-def shown(figure: Any) -> str:
-    if isinstance(figure, list):
-        return f"[{', '.join(map(shown, figure))}]"
-    if figure is None:
-        return "not finite"
-    return f"{figure:.0f}" if abs(figure) >= 1000 else f"{figure:.4g}"

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from tfa_ext import _outputs, _paths
-from tfa_ext.cli.commands import shown
-from tfa_ext.config import results
+from tfa_ext._core.intervals import half_interval
+from tfa_ext._files import filesystem, output_files
+from tfa_ext.cli.numbers import shown
+from tfa_ext.runs import results
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"-?\d+\.?\d*(e[-+]?\d+)?")
-_SCORES = r"unfinished|env_steps|updates|(return|interval)(/.*)?|(best_)?eval_\w+"
+_SCORES = r"unfinished|score|env_steps|updates|(return|interval)(/.*)?|(best_)?eval_\w+"
 _ROLES = {"trial": "trial", "winner": "winner, on fresh seeds", None: ""}
 
 
@@ -41,7 +42,10 @@ def table(folders: Sequence[str | Path]) -> list[dict[str, Any]]:
     ]
     columns = dict.fromkeys(key for row in rows for key in row)
     first = next((key for key in columns if key.startswith("return")), "")
+    first = "score" if all("score" in row or first not in row for row in rows) else first
     rows.sort(key=lambda row: (row.get("sweep") == results.PRUNED, -row.get(first, -np.inf)))
+    if all(row.get("score") in (None, row.get("return")) for row in rows):
+        columns.pop("score", None)
     return [{key: row.get(key, "") for key in columns} for row in rows]
 
 
@@ -65,7 +69,9 @@ def write_csv(rows: list[dict[str, Any]], path: str) -> None:
     writer = csv.writer(text)
     writer.writerow(cell(key, False) for key in rows[0])
     writer.writerows([cell(x, key != "run") for key, x in row.items()] for row in rows)
-    _outputs.write(Path(path), _outputs.Kind("table of runs", _is_table), text.getvalue().encode())
+    output_files.write(
+        Path(path), output_files.Kind("table of runs", _is_table), text.getvalue().encode()
+    )
 
 
 def _is_table(content: bytes) -> bool:
@@ -85,7 +91,7 @@ def _role(runs: list[Path]) -> str:
 
 
 def _name(runs: list[Path]) -> str:
-    names = list(map(_paths.printable, runs))
+    names = list(map(filesystem.printable, runs))
     shared = os.path.commonprefix(names)  # noqa: RUF071 - by character, so as to give "seed_*".
     return shared if len(names) == 1 else f"{shared}*"
 
@@ -103,8 +109,8 @@ def _scores(runs: list[Path]) -> dict[str, Any]:
     suffixes = [f"/{name}" for name in finished[0].get("objectives", ())] or [""]
     for suffix, column in zip(suffixes, returns.T):
         row[f"return{suffix}"] = float(column.mean())
-        row[f"interval{suffix}"] = float(results.half_interval(column)) if finished[1:] else ""
-    for key in ("best_eval_return_mean", "eval_success_rate"):
+        row[f"interval{suffix}"] = float(half_interval(column)) if finished[1:] else ""
+    for key in ("score", "best_eval_return_mean", "eval_success_rate"):
         if all(isinstance(result.get(key), float) for result in finished):
             row[key] = float(np.mean([result[key] for result in finished]))
     return row

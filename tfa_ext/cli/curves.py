@@ -10,9 +10,9 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from tfa_ext import _outputs, _paths
-from tfa_ext._errors import require, suggestion
-from tfa_ext.config import results
+from tfa_ext._core.errors import require, suggestion
+from tfa_ext._files import filesystem, output_files
+from tfa_ext.runs import results
 
 _MOST_NAMED, _LONGEST_LABEL = 10, 50  # There are ten colours.
 
@@ -41,7 +41,7 @@ def draw(folders: Sequence[str], metric: str, output: Path) -> None:
         title = f"The highest {len(lines)} of {len(groups)}" if len(lines) < len(groups) else None
         axes.legend(lines, labels, title=title, fontsize="small").set_in_layout(False)
         axes.grid(alpha=0.3)
-        _outputs.write_picture(output, _outputs.CURVES, figure)
+        output_files.write_picture(output, output_files.CURVES, figure)
 
 
 def _aligned(curves: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
@@ -61,4 +61,6 @@ def _curve(run: Path, metric: str) -> tuple[np.ndarray, np.ndarray]:
 def _label(runs: list[Path]) -> str:
     path = Path(commonpath([str(run.absolute()) for run in runs]).rstrip("/_-"))
     name = f"{path.parent.name}/{path.name}" if results.role_of(path) else path.name
-    return _paths.printable(name)[-_LONGEST_LABEL:] + (f" ({len(runs)} seeds)" if runs[1:] else "")
+    return filesystem.printable(name)[-_LONGEST_LABEL:] + (
+        f" ({len(runs)} seeds)" if runs[1:] else ""
+    )

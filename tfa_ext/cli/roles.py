@@ -1,6 +1,7 @@
 """The three roles of a run with actors, each as a command of its own."""
 
 import argparse
+import functools
 import logging
 import math
 import os
@@ -73,12 +74,11 @@ def _build(
     flags.gin_file = [*flags.gin_file, "reverb.gin"]
     config = commands.read_config(flags, bindings)
     startup.load_library()
-    from tfa_ext.distributed.learner import RoleTrainer
+    from tfa_ext.distributed.learner import Role
 
     logging.disable(logging.WARNING if is_quiet else logging.NOTSET)  # The learner warns for all.
-    parts = commands.build_trainer(config, flags.root_dir, RoleTrainer, **options)
+    parts = Role(functools.partial(commands.build_trainer, config, flags.root_dir, **options))
     logging.disable(logging.NOTSET)
-    parts.prepare()
     return parts
 
 

@@ -6,7 +6,7 @@ import os
 import warnings
 
 from tfa_ext import _stack
-from tfa_ext._stderr import muted
+from tfa_ext._runtime.stderr import muted
 from tfa_ext.cli.deferral import rare_imports_deferred
 
 
@@ -25,6 +25,7 @@ def load_library(runs_ops: bool = True) -> None:
             importlib.import_module("tfa_ext._libraries")
             _stack.let_gin_tf_load(is_next=True)
             importlib.import_module("tfa_ext.configurables")
+        importlib.import_module("tfa_ext._runtime.compilers").may_patch_tensorflow = True  # type: ignore[attr-defined]
         tf = importlib.import_module("tensorflow")
         tf.get_logger().setLevel("ERROR")
         if runs_ops:  # The first one announces the devices.
@@ -32,4 +33,6 @@ def load_library(runs_ops: bool = True) -> None:
     gc.freeze()
     gc.enable()
     warnings.filterwarnings("ignore", category=RuntimeWarning, module=r"tfa_ext\.acting")
-    warnings.filterwarnings("ignore", ".*precision lowered")  # Every MO-Gymnasium task says it.
+    warnings.filterwarnings(
+        "ignore", ".*precision lowered"
+    )  # Every MO-Gymnasium environment says it.

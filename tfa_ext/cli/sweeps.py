@@ -4,8 +4,9 @@ import argparse
 import importlib.util
 from pathlib import Path
 
-from tfa_ext import _limits, _paths
-from tfa_ext._errors import InputError, require
+from tfa_ext._core import limits
+from tfa_ext._core.errors import InputError, require
+from tfa_ext._files import filesystem
 from tfa_ext.cli import commands, startup
 from tfa_ext.distributed import supervisor
 
@@ -28,9 +29,9 @@ def sweep(flags: argparse.Namespace) -> None:
         not dimensions or importlib.util.find_spec("optuna"),
         "A sweep needs Optuna: install tfa_ext with its tuning extra.",
     )
-    _limits.require_within("--jobs", flags.jobs, 1, _limits.MOST_PROCESSES)
-    _limits.require_within("--seeds", flags.seeds, 1, _limits.MOST_COPIES)
-    _paths.require_loadable(flags.root_dir)
+    limits.require_within("--jobs", flags.jobs, 1, limits.MOST_PROCESSES)
+    limits.require_within("--seeds", flags.seeds, 1, limits.MOST_COPIES)
+    filesystem.require_loadable(flags.root_dir)
     folder, common = Path(flags.root_dir), commands.bindings_of(flags)
     require(not (folder / "config.gin").exists(), f"'{folder}' holds a single run: use a new one.")
     shared = Config(flags.gin_file, common)

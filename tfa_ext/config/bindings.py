@@ -1,9 +1,10 @@
 """The present gin configuration, as text and as a table."""
 
+import copy
 import logging
 import math
 import tokenize
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import gin
@@ -11,7 +12,7 @@ from gin import config_parser
 
 _log = logging.getLogger("tfa_ext")
 # These say where a run is, how long, and what it shows: a resumed run may change them.
-_FREE = (
+FREE = (
     "STEPS",
     "Trainer.steps",
     "Trainer.root_dir",
@@ -63,24 +64,49 @@ def key_of(binding: config_parser.BindingStatement) -> str:
     return f"{name}.{binding.arg_name}" if binding.arg_name else name
 
 
-def text() -> str:
-    """What `config.gin` holds. It warns of any binding whose value gin cannot write."""
+def is_literal(value: Any) -> bool:
+    """Whether gin reads it from its own text, with no reference."""
+    if type(value) in (list, tuple, dict):
+        return all(map(is_literal, value.items() if type(value) is dict else value))
+    return value is None or type(value) in (bool, int, float, str)
+
+
+def is_bound(key: str) -> bool:
+    """Whether gin binds `Name.argument` in the present scope."""
+    name, _, argument = key.partition(".")
+    return argument in gin.get_bindings(f"tfa_ext.{name}", resolve_references=False)
+
+
+def bound(key: str) -> Any:
+    """What gin gives that argument, or None."""
+    try:
+        return copy.deepcopy(gin.query_parameter(f"tfa_ext.{key}"))  # The copy calls references.
+    except ValueError:
+        return None
+
+
+def text(more: Mapping[str, str] | None = None) -> str:
+    """What `config.gin` holds: gin's bindings and `more`. It warns of any that it cannot write."""
     written = _written(gin.config._CONFIG, gin.config_str)
     kept = table(written)
     for (scope, selector), values in gin.config._CONFIG.items():
         for name in values if selector != "gin.macro" else ():
             if (key := f"{_short(f'{scope}/{selector}'.lstrip('/'))}.{name}") not in kept:
                 _log.warning("config.gin cannot hold the value of '%s', which is no literal.", key)
+    if lines := [f"{key} = {x}\n" for key, x in (more or {}).items() if kept.get(key) != x]:
+        title = "# From Python and the recipe:\nimport tfa_ext.configurables\n"
+        return f"{written}\n{title}{''.join(lines)}".lstrip()
     return written or "# This run was set up in Python, without gin.\n"
 
 
-def settings() -> dict[str, str]:
-    return _settings(_written(gin.config._CONFIG, gin.config_str))
+def present() -> dict[str, str]:
+    """Reverb's tables are named after these, so a change to `FREE` would orphan stored ones."""
+    return settings_in(_written(gin.config._CONFIG, gin.config_str))
 
 
 def have_same_settings(stored: str, present: str) -> bool:
     try:
-        return _settings(stored) == _settings(present)
+        return settings_in(stored) == settings_in(present)
     except (SyntaxError, TypeError, ValueError, tokenize.TokenError):
         return False
 
@@ -96,7 +122,7 @@ def unused() -> set[str]:
     for key in table(_written(gin.config._OPERATIVE_CONFIG, gin.operative_config_str)):
         *scopes, name = key.split("/")  # A binding serves every scope inside its own.
         used |= {"/".join([*scopes[:depth], name]) for depth in range(len(scopes) + 1)}
-    return settings().keys() - used
+    return present().keys() - used
 
 
 def as_text(value: Any) -> str:
@@ -122,8 +148,8 @@ def _written(bound: dict[Any, dict[str, Any]], write: Any) -> str:
         bound.update(original)
 
 
-def _settings(config: str) -> dict[str, str]:
-    return {key: value for key, value in table(config).items() if key not in _FREE}
+def settings_in(config: str) -> dict[str, str]:
+    return {key: value for key, value in table(config).items() if key not in FREE}
 
 
 def table(config: str) -> dict[str, str]:

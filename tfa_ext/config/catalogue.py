@@ -3,8 +3,8 @@
 import inspect
 from collections.abc import Sequence
 
-from tfa_ext._configurable import REGISTERED
-from tfa_ext._errors import require, suggestion
+from tfa_ext._core.configurable import REGISTERED
+from tfa_ext._core.errors import require, suggestion
 
 _GIVEN_BY_CALLERS = ("time_step_spec", "action_spec", "context")
 

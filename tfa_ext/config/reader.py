@@ -9,14 +9,14 @@ import io
 import re
 import tokenize
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gin
 from gin import config_parser
 
-from tfa_ext._errors import InputError, ambiguity_of, require, suggestion
+from tfa_ext._core.errors import InputError, ambiguity_of, require, suggestion
 from tfa_ext.config import bindings, shipped
 
 LARGEST_BYTES = 256 * 1024  # For all files together.
@@ -33,10 +33,18 @@ class Piece(NamedTuple):
 
 
 class Config:
-    """Reads and checks the syntax of everything at once. Nothing is bound or run until `apply`."""
+    """Reads and checks the syntax of everything at once. Nothing is bound or run until `apply`.
 
-    def __init__(self, files: Sequence[str], extra_bindings: Sequence[str] = ()) -> None:
-        self._bytes = self._files = 0
+    `stored` has the texts to take for the shipped files of those names.
+    """
+
+    def __init__(
+        self,
+        files: Sequence[str],
+        extra_bindings: Sequence[str] = (),
+        stored: Mapping[str, str] | None = None,
+    ) -> None:
+        self._bytes, self._files, self._stored = 0, 0, stored or {}
         self._pieces = [p for name in files for p in self._read(_find(name, Path(), ""), ())]
         self._require_one_loop()
         self._add(extra_bindings)
@@ -126,6 +134,8 @@ class Config:
         except UnicodeDecodeError:
             text = "\0"
         require("\0" not in text, f"{path} is not UTF-8 text: save it with that encoding.")
+        if path.resolve().parent == shipped.FOLDER:
+            text = self._stored.get(path.name, text)
         return self._split(str(path), text, path.parent, (*trail, path.resolve()))
 
     def _split(self, origin: str, text: str, folder: Path, trail: tuple[Path, ...]) -> list[Piece]:

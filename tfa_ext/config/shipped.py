@@ -9,3 +9,7 @@ FOLDER = next(filter(Path.is_dir, (_PACKAGE / "gin_configs", _PACKAGE.parent / "
 
 def names() -> list[str]:
     return sorted(path.name for path in FOLDER.glob("*.gin"))
+
+
+def texts() -> dict[str, str]:
+    return {name: (FOLDER / name).read_text("utf-8") for name in names()}

@@ -9,8 +9,8 @@ from typing import IO, Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext._errors import InputError, require, suggestion
-from tfa_ext._tensors import Nest
+from tfa_ext._core.errors import InputError, require, suggestion
+from tfa_ext._core.tensors import Nest
 from tfa_ext.data import episodes
 from tfa_ext.data.episodes import Recording
 

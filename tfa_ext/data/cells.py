@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfa_ext._errors import InputError
+from tfa_ext._core.errors import InputError
 
 _THOUSANDS = r"^\s*[+-]?[1-9]\d{0,2}[.,]\d{3}\s*$"
 _WORDS = {".": "point", ",": "comma"}

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfa_ext._errors import InputError, require, suggestion
-from tfa_ext._names import MASK_KEY
+from tfa_ext._core.constants import MASK_KEY
+from tfa_ext._core.errors import InputError, require, suggestion
 
 SINGLE = ("episode", "step", "terminated", "truncated", "probability")
 WIDE = ("observation", "next_observation", "action", "reward", "mask", "next_mask")

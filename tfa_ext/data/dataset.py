@@ -11,10 +11,10 @@ import tensorflow as tf
 from tf_agents.trajectories import time_step
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfa_ext._errors import require
-from tfa_ext._names import FIRST, LAST, MID
-from tfa_ext._tensors import Nest
-from tfa_ext._transitions import Bootstrapping
+from tfa_ext._core.constants import FIRST, LAST, MID
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest
+from tfa_ext._core.transitions import Bootstrapping
 from tfa_ext.data import fitting
 from tfa_ext.data.episodes import Recording, taken
 
@@ -28,7 +28,7 @@ class Dataset:
     Attributes:
       time_step_spec, action_spec: as an agent takes them. Masks are in the observation.
       steps, episodes: how many there are.
-      has_probabilities: whether the chance of each logged action is known.
+      has_probabilities: whether the probability of each logged action is known.
     """
 
     def __init__(self, recording: Recording, observation_spec: Nest = None) -> None:

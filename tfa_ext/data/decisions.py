@@ -9,8 +9,8 @@ import tensorflow_probability as tfp
 from tf_agents.policies.tf_policy import TFPolicy
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext._errors import require
-from tfa_ext._tensors import Nest, as_input_errors, shapes_and_types, unwrapped
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest, as_input_errors, shapes_and_types, unwrapped
 from tfa_ext.data.dataset import Dataset, Spans
 from tfa_ext.data.episodes import taken
 from tfa_ext.distributions import ActionLayout, Packed
@@ -69,11 +69,11 @@ class LoggedRows:
 
 
 def decide(
-    policy: TFPolicy, rows: LoggedRows, seed: int, wants_chances: bool
+    policy: TFPolicy, rows: LoggedRows, seed: int, wants_probabilities: bool
 ) -> tuple[Packed, Any]:
-    """An action drawn at each row, and if it is wanted and known, the chance of the logged one.
+    """An action drawn at each row, and if wanted and known, the probability of the logged one.
 
-    No float that was logged is exactly the policy's. So there the chance is the density under
+    No float that was logged is exactly the policy's. So there the probability is the density under
     normal noise round the policy's action, cut off at the bounds (Kallus and Zhou, 2018).
     """
 
@@ -82,14 +82,14 @@ def decide(
         state = policy.get_initial_state(tf.shape(time_step.step_type)[0])
         state = {**state, ACCRUED: accrued} if tf.is_tensor(accrued) else state
         action = rows.layout.pack(policy.action(time_step, state, seed).action)
-        if not wants_chances:
+        if not wants_probabilities:
             return action, ()
         try:
             distributions = policy.distribution(time_step, state).action
         except NotImplementedError:
             return action, ()
         pairs = zip(tf.nest.flatten(distributions), tf.nest.flatten(logged))
-        parts = [_chance(*pair) for pair in pairs if not pair[1].dtype.is_floating]
+        parts = [_probability(*pair) for pair in pairs if not pair[1].dtype.is_floating]
         if rows.layout.has_reals:
             kernel = noisy(rows.layout, action.reals, KERNEL_WIDTH)
             parts.append(kernel.prob(rows.layout.pack(logged).reals))
@@ -104,8 +104,8 @@ def decide(
         arguments = time_step, rows.situations(block)[1], given.action
         with as_input_errors():
             found.append(as_arrays(at(*arguments)))
-    action, chances = tf.nest.map_structure(lambda *parts: np.concatenate(parts), *found)
-    return action, chances if len(chances) else None
+    action, probabilities = tf.nest.map_structure(lambda *parts: np.concatenate(parts), *found)
+    return action, probabilities if len(probabilities) else None
 
 
 def noisy(layout: ActionLayout, reals: tf.Tensor, width: float) -> Any:
@@ -119,7 +119,7 @@ def as_arrays(nest: Nest) -> Nest:
     return tf.nest.map_structure(np.asarray, nest)
 
 
-def _chance(distribution: Any, logged: tf.Tensor) -> tf.Tensor:
+def _probability(distribution: Any, logged: tf.Tensor) -> tf.Tensor:
     if isinstance(distribution, tfp.distributions.Deterministic):
         return tf.cast(tf.equal(distribution.loc, logged), tf.float32)
     return tf.cast(distribution.prob(logged), tf.float32)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext._errors import InputError, require
-from tfa_ext._tensors import Nest
+from tfa_ext._core.errors import InputError, require
+from tfa_ext._core.tensors import Nest
 
 _log = logging.getLogger("tfa_ext")
 _ENTRIES_AT_ONCE = 2**18

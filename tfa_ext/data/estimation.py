@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from tf_agents.policies.tf_policy import TFPolicy
 
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext.config.results import half_interval, student_quantile
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.intervals import half_interval, student_quantile
 from tfa_ext.data.coverage import Coverage
 from tfa_ext.data.dataset import Dataset, Spans, rewards_of
 from tfa_ext.data.decisions import LoggedRows, decide
@@ -74,10 +74,12 @@ class Judge:
         self._coverage = Coverage(rows, features, random)
         self._q = FittedQ(self._rows, features, pairs, discount, self._horizon)
 
-    def start_values(self, wants_chances: bool = False) -> tuple[np.ndarray, float]:
+    def start_values(self, wants_probabilities: bool = False) -> tuple[np.ndarray, float]:
         """Fits Q. Returns V of each first step, [members, episodes, K], and the uncovered share."""
         rows = self._rows
-        self._actions, self._chances = decide(self._policy, rows, self._seed, wants_chances)
+        self._actions, self._probabilities = decide(
+            self._policy, rows, self._seed, wants_probabilities
+        )
         flags = self._coverage.is_uncovered(rows, self._actions)
         self._q.fit(self._actions, flags, np.random.default_rng([self._seed % 2**63, 1]))
         values = self._q.values(rows.firsts, self._actions)
@@ -93,7 +95,7 @@ class Judge:
         half = np.hypot(half, half_interval(by_start) if len(by_start) > 1 else np.inf)
         logged = self._weighted(self._all, 1.0).sum(_rewards(self._all))
         weighted = None, None, None
-        if self._chances is not None:
+        if self._probabilities is not None:
             weighted = self._by_importance(half)
             uncovered = max(uncovered, self._unsupported())
         return ReturnEstimates(
@@ -145,7 +147,7 @@ class Judge:
 
     def _ratios(self) -> np.ndarray:
         rows = self._rows
-        return self._chances[_steps(rows)] / _at_steps(
+        return self._probabilities[_steps(rows)] / _at_steps(
             rows, rows.spans.recording.steps["probability"]
         )
 

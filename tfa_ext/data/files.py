@@ -12,10 +12,10 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfa_ext import _outputs, _paths
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import InputError, require
-from tfa_ext._tensors import Nest
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import InputError, require
+from tfa_ext._core.tensors import Nest
+from tfa_ext._files import filesystem, output_files
 from tfa_ext.data import arrays, fitting, minari, tfrecords
 from tfa_ext.data.dataset import Dataset, Spans
 from tfa_ext.data.episodes import Recording
@@ -80,7 +80,7 @@ def require_writable(path: Path) -> None:
         f"'{path}' must end in .npz, .csv, .tsv, .parquet or .tfrecord, or for a Minari dataset "
         "name a folder without a suffix.",
     )
-    _outputs.require_outside_runs(path)
+    output_files.require_outside_runs(path)
     for each in (path, *[tfrecords.spec_file(path)] * (suffix in _TFRECORD)):
         require(not os.path.lexists(each), f"'{each}' exists already: choose a new name.")
     if suffix in (*_TEXT, *_PARQUET):
@@ -92,7 +92,10 @@ def write(recording: Recording, path: Path) -> None:
     """It must be fitted, and know every final observation. Nothing appears until all is written."""
     require_writable(path)
     suffix = path.suffix.lower()
-    with _paths.writing(path), tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as holder:
+    with (
+        filesystem.writing(path),
+        tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as holder,
+    ):
         partial = Path(holder, path.name)
         if not suffix:
             partial.mkdir()
@@ -160,8 +163,8 @@ def _as_rows(recording: Recording) -> tuple[Trajectory, Trajectory]:
     rows = spans.rows(episode, time)
     info_spec: Nest = ()
     if dataset.has_probabilities:
-        chances = np.log(recording.steps["probability"][spans.index(episode, time)])
-        rows = rows._replace(policy_info={"log_probability": chances})
+        probabilities = np.log(recording.steps["probability"][spans.index(episode, time)])
+        rows = rows._replace(policy_info={"log_probability": probabilities})
         info_spec = {"log_probability": tf.TensorSpec([])}
     seen = specs.step_type, specs.observation, dataset.action_spec, info_spec
     return rows, Trajectory(*seen, specs.step_type, specs.reward, specs.discount)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext._errors import require
+from tfa_ext._core.errors import require
 from tfa_ext.data.dataset import rewards_of
 from tfa_ext.data.decisions import LoggedRows
 from tfa_ext.data.episodes import taken
@@ -20,11 +20,11 @@ _STEPS_PER_BACKUP, _FEWEST_STEPS, _MOST_STEPS = 100, 1500, 8000
 class FittedQ:
     """Fits Q(s, a, n) to r + discount * Q(s', pi(s'), n - 1), where n steps are left.
 
-    Where the task may depend on the time, each step keeps the n that it had: other values would
-    put a jump into Q just where it is read. Otherwise each sampled step gets a fresh n, so that
-    short episodes tell of long ones. A true end and n = 1 do not bootstrap, and a cut does, unless
-    its final observation is unknown: then that step is left out.
-    No gradient passes through targets, which are clipped to what the rewards could add up to.
+    Where the environment may depend on the time, each step keeps the n that it had: other values
+    would put a jump into Q just where it is read. Otherwise each sampled step gets a fresh n, so
+    that short episodes tell of long ones. A true end and n = 1 do not bootstrap, and a cut does,
+    unless its final observation is unknown: then that step is left out. No gradient passes through
+    targets, which are clipped to what the rewards could add up to.
 
     There are `pairs` of members. A pair splits the episodes into two random halves, so its
     disagreement shows the error of the whole (McCarthy, 1969). Few episodes are split by steps.

@@ -10,9 +10,9 @@ import tensorflow as tf
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext._errors import InputError, require
-from tfa_ext._names import MASK_KEY
-from tfa_ext._tensors import Nest, unwrapped
+from tfa_ext._core.constants import MASK_KEY
+from tfa_ext._core.errors import InputError, require
+from tfa_ext._core.tensors import Nest, unwrapped
 from tfa_ext.data.episodes import Recording, blocks, flat_rows, refuse_where, taken
 from tfa_ext.distributions import ActionLayout, find_splitter, split_mask
 from tfa_ext.distributions.families import pick
@@ -59,9 +59,13 @@ def fit(recording: Recording, given: Mapping[str, Nest]) -> None:
     declared = mask_apart(recording.specs) | {"probability": tf.TensorSpec([])}
     declared.pop("mask", None)
     if "observation" in given:
-        require("mask" in steps or "mask" not in given, "The task has masks, but the logs do not.")
         require(
-            "mask" in given or "mask" not in steps, "The logs have masks, but the task does not."
+            "mask" in steps or "mask" not in given,
+            "The environment has masks, but the logs do not.",
+        )
+        require(
+            "mask" in given or "mask" not in steps,
+            "The logs have masks, but the environment does not.",
         )
     specs = {}
     for role in sorted(steps, reverse=True):  # The mask tells how many actions there are.
@@ -100,7 +104,7 @@ def _spec(role: str, values: np.ndarray) -> tf.TensorSpec:
 
 
 def _action_spec(steps: Mapping[str, Nest], lowest: int, place: Any) -> Nest:
-    """Whole numbers are choices. The bounds are the logged range, unless a mask is wider."""
+    """Whole numbers are discrete. The bounds are the logged range, unless a mask is wider."""
 
     def spec_of(values: np.ndarray, mask: Any = None) -> tf.TensorSpec:
         flat, shape = flat_rows(values), values.shape[1:]

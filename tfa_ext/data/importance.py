@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfa_ext.config.results import half_interval
+from tfa_ext._core.intervals import half_interval
 
 _GROUPS = 50
 
@@ -21,14 +21,15 @@ class WeightedEpisodes:
     """Estimates sum_t discount^t E[x_t] over `horizon` steps of another policy.
 
     Step t weighs the product of its episode's ratios up to t. E[x_t] is the weighted mean over
-    the episodes that reach t, times the chance that an episode lasts so long. That chance falls at
-    each step by the weighted share of true ends (Kaplan and Meier, 1958), so an episode that was
-    cut off does not count as ended. With one-step episodes it is the estimate of Swaminathan and
-    Joachims (2015).
+    the episodes that reach t, times the probability that an episode lasts so long. That probability
+    falls at each step by the weighted share of true ends (Kaplan and Meier, 1958), so an episode
+    that was cut off does not count as ended. With one-step episodes it is the estimate of
+    Swaminathan and Joachims (2015).
 
     Args:
       lengths, terminated: [E].
-      ratios: [N], the policy's chance of each action over the logged one, episode after episode.
+      ratios: [N], the policy's probability of each action over the logged one, episode after
+        episode.
     """
 
     def __init__(

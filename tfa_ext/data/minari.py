@@ -14,9 +14,9 @@ import tensorflow as tf
 from PIL import Image
 from tf_agents.specs import tensor_spec
 
-from tfa_ext._errors import InputError, require
-from tfa_ext._names import MASK_KEY
-from tfa_ext._tensors import Nest
+from tfa_ext._core.constants import MASK_KEY
+from tfa_ext._core.errors import InputError, require
+from tfa_ext._core.tensors import Nest
 from tfa_ext.data import episodes
 from tfa_ext.data.arrays import paths_and_leaves
 from tfa_ext.data.episodes import Recording

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _compilers
-from tfa_ext._tensors import Nest, reshape_outer
+from tfa_ext._core.tensors import Nest, reshape_outer
+from tfa_ext._runtime import compilers
 from tfa_ext.distributions import ActionLayout, Packed
 from tfa_ext.networks import encoding
 from tfa_ext.optimizers.adam import FlatAdam
@@ -61,7 +61,7 @@ class Ensemble:
         self._kernels = [tf.Variable(tf.zeros([members, *x])) for x in zip(sizes, sizes[1:])]
         self._biases = [tf.Variable(tf.zeros([members, 1, size])) for size in sizes[1:]]
         self._adam, self._loss = FlatAdam(self._kernels + self._biases), loss
-        _compilers.start_xla_quietly()
+        compilers.start_xla_quietly()
         self._train = tf.function(self._steps, autograph=False, jit_compile=True)
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:

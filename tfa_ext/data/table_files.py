@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from tfa_ext._errors import InputError, require
+from tfa_ext._core.errors import InputError, require
 
 _SEPARATORS = ",;\t|"
 _BLOCK_BYTES = 2**17  # Arrow reads some dozens of blocks ahead.
@@ -124,11 +124,12 @@ class TextFile:
 
     def _holds_rows(self, cell: str) -> bool:
         """As it does between two stray quotes of one column."""
-        breaks = cell.count("\n") or cell.count("\r")
-        is_as_wide = breaks and cell.count(self.separator) == breaks * (len(self.header) - 1)
-        return bool(
-            is_as_wide and re.search(rf"[{self.separator}\n]-?[\d.]+[{self.separator}]", cell)
-        )
+        lines, gaps = cell.splitlines(), len(self.header) - 1
+        number = re.compile(rf"(^|[{self.separator}\n])-?[\d.]+[{self.separator}]")
+        if any(line.count(self.separator) == gaps and number.search(line) for line in lines[1:-1]):
+            return True
+        is_as_wide = lines[1:] and cell.count(self.separator) == (len(lines) - 1) * gaps
+        return bool(is_as_wide and number.search(cell))
 
     def _explain_misfit(self) -> None:
         for number, _, cells in self._rows():

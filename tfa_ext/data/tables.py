@@ -3,6 +3,7 @@
 import collections
 import csv
 import functools
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -14,14 +15,15 @@ import pyarrow.csv
 import pyarrow.parquet
 import tensorflow as tf
 
-from tfa_ext._errors import InputError, require
-from tfa_ext._tensors import Nest
+from tfa_ext._core.errors import InputError, require
+from tfa_ext._core.tensors import Nest
 from tfa_ext.data import cells, columns, episodes
 from tfa_ext.data.episodes import Recording
 from tfa_ext.data.piles import Pile
 from tfa_ext.data.table_files import ParquetFile, TextFile
 
 # How R, SQL, pandas and spreadsheets write an empty cell.
+_log = logging.getLogger("tfa_ext")
 _MISSING = ["", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n"]
 
 
@@ -93,6 +95,7 @@ class _Table:
     def _fields(
         self, chosen: Mapping[str, list[int]], used: list[int], specs: Mapping[str, Any]
     ) -> dict[str, Any]:
+        self._rounded: set[int] = set()
         numbers, start = cells.Numbers(self._file.separator == ";"), 0
         piles, ids = {role: Pile() for role in chosen if role != "episode"}, []
         in_order = sorted(chosen.items(), key=lambda pair: pair[0].startswith("next_"))
@@ -110,12 +113,25 @@ class _Table:
                 owners = [i for i, x in zip(indices, read) for _ in range(x.shape[1])]
                 if self._owners.setdefault(role, owners) != owners:
                     raise InputError(f"{wheres[0](0)} has another size than the rows before it.")
+                if role == "observation" and role not in specs:
+                    self._warn_of_rounding(dict(zip(indices, read)))
                 piles[role].add(_narrowed(np.concatenate(read, 1), role, specs))
             start += rows
         require(start, f"'{self._path}' has no rows.")
         numbers.finish()
         fields = {role: pile.take() for role, pile in piles.items()}
         return fields | ({"episode": _codes(ids)} if ids else {})
+
+    def _warn_of_rounding(self, read: Mapping[int, np.ndarray]) -> None:
+        for index, values in read.items():
+            large = values[np.abs(values) > 2**24]
+            if index not in self._rounded and len(set(large.astype(np.float32))) < len(set(large)):
+                self._rounded.add(index)
+                _log.warning(
+                    "The column '%s' has numbers that float32 cannot tell apart. If they are ids, "
+                    "number them from 0.",
+                    self._file.header[index],
+                )
 
     @staticmethod
     def _widened(read: list[np.ndarray], present: list[int]) -> list[np.ndarray]:

@@ -9,9 +9,9 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.trajectory import Trajectory
 from tf_agents.utils import example_encoding_dataset, nest_utils
 
-from tfa_ext._errors import InputError, require
-from tfa_ext._names import FIRST, LAST, UNRECORDED
-from tfa_ext._tensors import Nest
+from tfa_ext._core.constants import FIRST, LAST, UNRECORDED
+from tfa_ext._core.errors import InputError, require
+from tfa_ext._core.tensors import Nest
 from tfa_ext.data import episodes
 from tfa_ext.data.episodes import Recording
 from tfa_ext.data.piles import Pile
@@ -59,8 +59,8 @@ def read(path: Path) -> Recording:
     which = np.flatnonzero(is_final)[np.cumsum(has_final) - 1] if is_final.any() else None
     finals = {} if which is None else {"observation": episodes.taken(boundaries, which)}
     steps = {role: rows[role] for role in ("observation", "action", "reward")}
-    if chances := rows["log_probability"]:
-        total = episodes.flat_rows(chances).sum(1)
+    if probabilities := rows["log_probability"]:
+        total = episodes.flat_rows(probabilities).sum(1)
         steps |= {"probability": np.exp(total)} if (total < UNRECORDED / 2).all() else {}
     specs = {role: getattr(spec, role) for role in ("observation", "action", "reward")}
     ends, terminated = np.flatnonzero(is_end) + 1, discount[is_end, 0] == 0
@@ -101,8 +101,8 @@ def _parsed(path: Path, spec: Trajectory) -> tuple[dict[str, Nest], Nest]:
     """
     paths = nest_utils.flatten_with_joined_paths(spec)
     names = tf.nest.pack_sequence_as(spec, [name for name, _ in paths])._asdict()
-    chances = [name for name, _ in paths if name.startswith("policy_info/log_probability")]
-    names |= {"policy_info": (), "log_probability": chances}
+    probabilities = [name for name, _ in paths if name.startswith("policy_info/log_probability")]
+    names |= {"policy_info": (), "log_probability": probabilities}
     specs = {name: dict(paths)[name] for name in tf.nest.flatten(names)}
     plain = (tf.float32, tf.int64)
     features = {

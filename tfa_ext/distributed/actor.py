@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from tfa_ext._transitions import steps_and_episodes
+from tfa_ext._core.transitions import steps_and_episodes
 from tfa_ext.acting import make_actor
-from tfa_ext.distributed.learner import RoleTrainer
+from tfa_ext.distributed.learner import Role
 from tfa_ext.distributed.weights import RunIsOver
+from tfa_ext.loops.collection import Collector, EpisodeTally
+from tfa_ext.loops.stepped import warmup_actor
 from tfa_ext.replay.tables import Delivery
-from tfa_ext.train.collection import Collector, EpisodeTally
-from tfa_ext.train.loops import warmup_actor
 
 _LONGEST_PAUSE = 0.02
 
 
-def act(parts: RoleTrainer, seed: int) -> None:
+def act(parts: Role, seed: int) -> None:
     """Returns when the learner has finished."""
     for connection in (parts.memory.connection, parts.board.connection):
         connection.on_wait = parts.board.raise_if_over
@@ -26,15 +26,15 @@ def act(parts: RoleTrainer, seed: int) -> None:
 
 
 class _Player:
-    def __init__(self, parts: RoleTrainer, random: np.random.Generator) -> None:
+    def __init__(self, parts: Role, random: np.random.Generator) -> None:
         self._parts, self._memory, self._agent = parts, parts.memory, parts.agent
-        policy, width = parts.agent.collect_policy, parts.environment.batch_size
-        self._collector = Collector(parts.environment, policy)
+        policy, width = parts.agent.collect_policy, parts.trainer.environment.batch_size
+        self._collector = Collector(parts.trainer.environment, policy)
         self._tally = EpisodeTally(width, self._collector.format)
         self._actor = self._warmup = make_actor(policy, width, random)
         if not self._memory.is_on_policy:
             self._warmup = warmup_actor(
-                parts.schedule, self._actor, width, random, parts.is_pretrained
+                parts.schedule, self._actor, width, random, parts.trainer.is_pretrained
             )
         self._needs_fresh = self._memory.is_on_policy and not self._agent.needs.accepts_stale_data
         self._pulled = 0

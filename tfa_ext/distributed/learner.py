@@ -1,71 +1,79 @@
 """The learner: a `Trainer` whose experience comes from actors."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tfa_ext import _paths
-from tfa_ext._errors import require
+from tfa_ext._core.errors import require
+from tfa_ext._files import filesystem
 from tfa_ext.distributed.weights import WeightBoard
 from tfa_ext.games import Strength
+from tfa_ext.loops.base import Loop
+from tfa_ext.loops.offline import only_imitates
+from tfa_ext.loops.updates import Outcome
 from tfa_ext.replay.base import Sample
 from tfa_ext.replay.connection import Connection
 from tfa_ext.replay.tables import Delivery, ReplayTable, TableMemory
 from tfa_ext.train import Trainer, UpdateSchedule
-from tfa_ext.train.loops import Loop
 from tfa_ext.train.progress import Progress
-from tfa_ext.train.updates import Outcome
 
 _IDLE_SECONDS = 0.002
 _REPLAY_STEPS_PER_DELIVERY = 64
 
 
-class RoleTrainer(Trainer):
-    """Every role builds one from the same config, and so has the same agent and tables."""
+class Role:
+    """What each process of a run with actors builds from the same config, so that they agree.
 
-    has_actors = True
+    It is also the `loop` of its `trainer`, which `build` makes from that argument.
+    """
 
-    def prepare(self) -> None:
-        memory, schedule = self.schedule.memory, self.schedule
+    def __init__(self, build: Callable[..., Trainer]) -> None:
+        self.settings = {"--actors": "given"}
+        self.trainer = trainer = build(loop=self)
+        self.agent, self.schedule = trainer.agent, trainer.schedule
+        memory, schedule = trainer.schedule.memory, trainer.schedule
         assert isinstance(memory, TableMemory)
         require(
             schedule.is_one_update_per_rollout or not memory.is_on_policy,
             "Actors send whole rollouts: use unit='rows', with one update for each batch.",
         )
         require(
-            not isinstance(self.evaluator, Strength),
+            not isinstance(trainer.evaluator, Strength),
             "Self-play runs in one process: drop the actors.",
         )
+        require(not only_imitates(self.agent), "This agent only imitates: give it logs, by --data.")
         require(schedule.frequency < np.inf, "With actors, frequency cannot be 'never'.")
         require(
-            not self._progress.observers, "Rows stay with the actors: drop observers and metrics."
+            not trainer.progress.observers, "Rows stay with the actors: drop observers and metrics."
         )
         self.memory, self.board = memory, WeightBoard(self.agent, memory.store)
-        share = max(_REPLAY_STEPS_PER_DELIVERY // self.environment.batch_size, 1)
+        share = max(_REPLAY_STEPS_PER_DELIVERY // trainer.environment.batch_size, 1)
         self.rows_per_delivery = schedule.batch_size if memory.is_on_policy else share
 
+    def __call__(self, environment: Any, schedule: UpdateSchedule, progress: Progress) -> Loop:
+        steps = self.rows_per_delivery * environment.batch_size
+        return RemoteLoop(schedule, self.board, progress, self._actors, steps)
+
     def connect(self, variables_address: str | None) -> None:
-        self.memory.open()
-        connection, store = self.memory.connection, self.memory.store
+        self._variables_address, store = variables_address, self.memory.store
+        connection = self.memory.connection
         if variables_address and variables_address != store.address:
             connection = Connection(variables_address, store.wait_seconds)
         self.board.connect(connection)
 
     def check_folder(self) -> None:
-        if self._folder.load() is None:
-            _paths.require_loadable(self._folder.path)
+        if self.trainer.folder.load() is None:
+            filesystem.require_loadable(self.trainer.root_dir)
 
     def learn(self, actors: int) -> dict[str, Any]:
         self._actors = actors
-        result = self.run()
+        result = self.trainer.run()
+        self.connect(self._variables_address)  # The run has closed the memory's connection.
         for connection in {self.memory.connection, self.board.connection}:
             self.board.announce_over(connection)
         return result
-
-    def _make_loop(self) -> Loop:
-        steps = self.rows_per_delivery * self.environment.batch_size
-        return RemoteLoop(self.schedule, self.board, self._progress, self._actors, steps)
 
 
 class RemoteLoop(Loop):

@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 
-from tfa_ext._errors import InputError
+from tfa_ext._core.errors import InputError
 
 _log = logging.getLogger("tfa_ext")
 READY = "The server is ready on port"
@@ -50,7 +50,7 @@ class _Role:
         if code < 0:
             return InputError(
                 f"The {self.name} was killed by {signal.Signals(-code).name}. "
-                "The same command goes on from the last checkpoint."
+                "The same command resumes from the last checkpoint."
             )
         return InputError(f"The {self.name} failed: {self.said().rpartition('error: ')[2]}")
 

@@ -8,8 +8,8 @@ import tfa_ext._libraries  # noqa: F401
 import tensorflow as tf
 from tf_agents.experimental.distributed.reverb_variable_container import ReverbVariableContainer
 
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
 from tfa_ext.agents import ModularAgent
 from tfa_ext.replay.connection import Connection, import_reverb
 from tfa_ext.replay.store import ReverbStore

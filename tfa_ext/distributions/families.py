@@ -11,8 +11,8 @@ from typing import NamedTuple
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfa_ext import _seeds
-from tfa_ext._tensors import dimensions
+from tfa_ext._core import seeding
+from tfa_ext._core.tensors import dimensions
 
 # Finite, so that 0 * log(0) is 0 and gradients stay finite; far below any real score.
 _FORBIDDEN = -1e30
@@ -35,7 +35,7 @@ class Categorical(NamedTuple):
 
     def sample(self, seed: tf.Tensor, temperature: tf.Tensor | float = 1.0) -> tf.Tensor:
         # Gumbel-max. The floor keeps the noise finite, so a forbidden column can never win.
-        uniform = tf.maximum(_seeds.uniform(dimensions(self.logits), seed), 1e-20)
+        uniform = tf.maximum(seeding.uniform(dimensions(self.logits), seed), 1e-20)
         noise = tf.math.log(-tf.math.log(uniform))
         scale = tf.expand_dims(temperature, -1) if tf.is_tensor(temperature) else temperature
         return tf.argmax(self.logits - _scaled(noise, scale), -1, tf.int32)
@@ -43,7 +43,7 @@ class Categorical(NamedTuple):
     def any_allowed(self, seed: tf.Tensor) -> tf.Tensor:
         """A sample of `uniform()`, in fewer ops."""
         scores = tf.where(
-            self.logits > _FORBIDDEN, _seeds.uniform(dimensions(self.logits), seed), -1.0
+            self.logits > _FORBIDDEN, seeding.uniform(dimensions(self.logits), seed), -1.0
         )
         return tf.argmax(scores, -1, tf.int32)
 
@@ -76,7 +76,7 @@ class Gaussian(NamedTuple):
         return self.mean
 
     def sample(self, seed: tf.Tensor, temperature: tf.Tensor | float = 1.0) -> tf.Tensor:
-        noise = _seeds.normal(dimensions(self.mean), seed)
+        noise = seeding.normal(dimensions(self.mean), seed)
         return self.mean + _scaled(tf.exp(self.log_std), temperature) * noise
 
     def to_action(self, sample: tf.Tensor) -> tf.Tensor:

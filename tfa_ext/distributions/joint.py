@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfa_ext import _seeds
-from tfa_ext._tensors import Nest, dimensions
+from tfa_ext._core import seeding
+from tfa_ext._core.tensors import Nest, dimensions
 from tfa_ext.distributions.layout import ActionLayout, Packed
 
 _UNIT_TEMPERATURE = Packed(1.0, 1.0)
@@ -27,7 +27,7 @@ class ActionDistribution(NamedTuple):
         return self.each(lambda part: part.mode())
 
     def sample(self, seed: tf.Tensor, temperature: Packed = _UNIT_TEMPERATURE) -> Packed:
-        seeds = Packed(_seeds.fold(seed, 0), _seeds.fold(seed, 1))
+        seeds = Packed(seeding.fold(seed, 0), seeding.fold(seed, 1))
         return self.each(lambda part, *args: part.sample(*args), seeds, temperature)
 
     def to_action(self, sample: Packed) -> Packed:

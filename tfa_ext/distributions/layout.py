@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext._errors import require
-from tfa_ext._tensors import Nest, dimensions
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest, dimensions
 from tfa_ext.distributions import masks
 
 

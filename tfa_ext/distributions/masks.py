@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext._errors import InputError, require
-from tfa_ext._names import MASK_KEY
-from tfa_ext._tensors import Nest, check, dimensions
+from tfa_ext._core.constants import MASK_KEY
+from tfa_ext._core.errors import InputError, require
+from tfa_ext._core.tensors import Nest, check, dimensions
 
 Splitter = Callable[[Nest], tuple[Nest, Nest]]
 

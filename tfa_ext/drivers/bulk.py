@@ -13,8 +13,8 @@ from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuf
 from tf_agents.trajectories.trajectory import Trajectory
 from tf_agents.utils import nest_utils
 
-from tfa_ext._errors import require
-from tfa_ext._tensors import reshape_outer
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import reshape_outer
 
 _BUFFER_PARTS = (
     "_increment_last_id",

@@ -6,8 +6,8 @@ from typing import Any
 from tf_agents.drivers import dynamic_episode_driver, dynamic_step_driver
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext._configurable import configurable
-from tfa_ext._tensors import Nest
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.tensors import Nest
 from tfa_ext.drivers.rollouts import Goal, rollouts_for
 
 

@@ -9,9 +9,9 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.policy_step import PolicyStep
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._tensors import Nest, unwrapped
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest, unwrapped
 from tfa_ext.acting import Actor
 
 

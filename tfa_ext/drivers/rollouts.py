@@ -9,8 +9,8 @@ from tf_agents.environments import tf_py_environment
 from tf_agents.trajectories import trajectory
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext._names import FIRST, LAST
-from tfa_ext._tensors import Nest, unwrapped
+from tfa_ext._core.constants import FIRST, LAST
+from tfa_ext._core.tensors import Nest, unwrapped
 from tfa_ext.acting.actors import NumpyActor, is_for_graph
 from tfa_ext.acting.numpy_ops import Untranslatable
 from tfa_ext.drivers import bulk
@@ -70,7 +70,7 @@ class Rollouts:
         )
 
     def run(self, time_step: TimeStep, state: Nest, goal: Goal, most: Any) -> tuple[TimeStep, Nest]:
-        """Returns the time step and the policy's state to go on from."""
+        """Returns the time step and the policy's state to resume from."""
         state = self._policy.get_initial_state(self._width) if state is None else state
         time_step, state = tf.nest.map_structure(tf.convert_to_tensor, (time_step, state))
         most = 2**31 - 1 if most is None else most

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.environments import batched_py_environment
 
-from tfa_ext._tensors import unwrapped
+from tfa_ext._core.tensors import unwrapped
 
 
 class Stepper:

@@ -1,4 +1,4 @@
-"""Gymnasium tasks as batched TF-Agents environments, and environments written in TensorFlow."""
+"""Gymnasium environments as batches for TF-Agents, and environments written in TensorFlow."""
 
 import tfa_ext._libraries  # noqa: F401
 

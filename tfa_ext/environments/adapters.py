@@ -13,13 +13,13 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.utils.nest_utils import flatten_up_to
 
-from tfa_ext._errors import InputError, require
+from tfa_ext._core.constants import FIRST, LAST
+from tfa_ext._core.errors import InputError, require
+from tfa_ext._core.tensors import Nest
 from tfa_ext._gym.endings import Ending, Endings
 from tfa_ext._gym.fields import Field
 from tfa_ext._gym.reading import advice_on
 from tfa_ext._gym.vector import is_vector
-from tfa_ext._names import FIRST, LAST
-from tfa_ext._tensors import Nest
 from tfa_ext.environments import regret, states
 from tfa_ext.environments.loader import GymnasiumEnvironment, load
 

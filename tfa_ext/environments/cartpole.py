@@ -5,7 +5,7 @@ import math
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
-from tfa_ext._configurable import configurable
+from tfa_ext._core.configurable import configurable
 from tfa_ext.environments.compiled import CompiledEnvironment
 
 _GRAVITY, _FORCE, _SECONDS = 9.8, 10.0, 0.02

@@ -6,11 +6,11 @@ import tensorflow as tf
 from tf_agents.environments import tf_environment
 from tf_agents.trajectories import time_step as ts
 
-from tfa_ext import _seeds
-from tfa_ext._errors import require
-from tfa_ext._limits import MOST_ROWS, require_within
-from tfa_ext._names import FIRST, LAST, MID
-from tfa_ext._tensors import Nest, where_rows
+from tfa_ext._core import seeding
+from tfa_ext._core.constants import FIRST, LAST, MID
+from tfa_ext._core.errors import require
+from tfa_ext._core.limits import MOST_ROWS, require_within
+from tfa_ext._core.tensors import Nest, where_rows
 
 
 class Situation(NamedTuple):
@@ -43,7 +43,7 @@ class CompiledEnvironment(tf_environment.TFEnvironment):
         require((time_limit or 0) >= 0, f"time_limit cannot be {time_limit}.")
         super().__init__(ts.time_step_spec(observation_spec), action_spec, batch_size)
         self._time_limit = time_limit or tf.int32.max
-        first = self._fresh(_seeds.as_pair(_seeds.resolve(seed)))
+        first = self._fresh(seeding.as_pair(seeding.resolve(seed)))
         self.situation = tf.nest.map_structure(lambda x: tf.Variable(x, trainable=False), first)
 
     def start(self, seed: tf.Tensor) -> Nest:
@@ -59,7 +59,7 @@ class CompiledEnvironment(tf_environment.TFEnvironment):
 
     def transition(self, now: Situation, action: Nest) -> Situation:
         """One step with no side effects. Rows that had ended start again."""
-        seeds = [_seeds.fold(now.seed, i) for i in range(2)]
+        seeds = [seeding.fold(now.seed, i) for i in range(2)]
         state, reward, is_end = self.advance(now.state, action, seeds[0])
         age = now.age + 1
         step_type = tf.where(is_end | (age >= self._time_limit), LAST, MID)
@@ -81,7 +81,7 @@ class CompiledEnvironment(tf_environment.TFEnvironment):
     def _fresh(self, seed: tf.Tensor) -> Situation:
         size = [self.batch_size]
         rest = tf.zeros(size, tf.int32), tf.fill(size, FIRST), tf.zeros(size), tf.ones(size)
-        return Situation(self.start(seed), *rest, _seeds.fold(seed, 2))
+        return Situation(self.start(seed), *rest, seeding.fold(seed, 2))
 
     def _current_time_step(self) -> ts.TimeStep:
         return self.time_step_of(self.read())

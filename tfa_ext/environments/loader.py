@@ -1,4 +1,4 @@
-"""Gymnasium tasks as one batched `PyEnvironment`."""
+"""Gymnasium environments as one batched `PyEnvironment`."""
 
 import dataclasses
 import functools
@@ -15,9 +15,13 @@ from tf_agents.environments import py_environment
 from tf_agents.specs import array_spec
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext import _editions, _seeds, _stack
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import InputError, require, suggestion
+from tfa_ext import _stack
+from tfa_ext._core import run_settings, seeding
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.constants import MASK_KEY
+from tfa_ext._core.errors import InputError, require, suggestion
+from tfa_ext._core.limits import MOST_COPIES, MOST_PROCESSES, require_within
+from tfa_ext._core.tensors import Nest
 from tfa_ext._gym import atari, control
 from tfa_ext._gym.endings import Ending
 from tfa_ext._gym.fields import bounds_of
@@ -26,9 +30,6 @@ from tfa_ext._gym.repeat import RepeatAction
 from tfa_ext._gym.tasks import Tasks, make_task
 from tfa_ext._gym.vector import VectorTasks, is_vector
 from tfa_ext._gym.workers import WorkerTasks
-from tfa_ext._limits import MOST_COPIES, MOST_PROCESSES, require_within
-from tfa_ext._names import MASK_KEY
-from tfa_ext._tensors import Nest
 
 
 def load(
@@ -42,24 +43,25 @@ def load(
     suite: Callable[..., py_environment.PyEnvironment] | None = None,
     action_repeat: int = 1,
 ) -> py_environment.PyEnvironment:
-    """Returns `batch_size` copies of a Gymnasium task, seeded apart.
+    """Returns `batch_size` copies of a Gymnasium environment, seeded apart.
 
     A true end has discount 0 and a time limit discount 1; both keep the final observation. If the
-    task gives `info['action_mask']` or has an `action_masks()` method, observations become
+    environment gives `info['action_mask']` or has an `action_masks()` method, observations become
     `{'observation': ..., 'action_mask': ...}`. A Dict observation with that entry is left as it is.
     A value that storing or encoding would change or lose is refused.
-    A task with a `reward_space` pays a vector or a dict. MO-Gymnasium's tasks load by their ids,
-    and DeepMind Control's as `dm_control/cartpole-swingup`.
+    An environment with a `reward_space` pays a vector or a dict. MO-Gymnasium's environments load
+    by their ids, and DeepMind Control's as `dm_control/cartpole-swingup`.
 
     Args:
       name: a registered id; `module:Id`, which imports the module first; a function or class that
-        makes one task; or a Gymnasium vector environment or EnvPool, which has its own batch size.
-      wrappers: each is called on each task, innermost first.
-      env_kwargs: for the task's constructor.
+        makes one environment; or a Gymnasium vector environment or EnvPool, which has its own batch
+        size.
+      wrappers: each is called on each environment, innermost first.
+      env_kwargs: for the environment's constructor.
       workers: how many processes share the batch. They pay off when a step takes over 0.1 ms.
       suite: loads `name` in Gymnasium's place, as `games.load_game` does. It gets the other
         arguments too, but for `workers`.
-      action_repeat: each action is held for this many of the task's steps, whose rewards are
+      action_repeat: each action is held for this many of the environment's steps, whose rewards are
         summed. They count as one step. An end, or a change in the mask, cuts it short.
     """
     require(name is not None, "No environment is named: give --env, or bind load_environment.name.")
@@ -70,18 +72,22 @@ def load(
     if action_repeat > 1:
         require(not suite, "A game's moves cannot be repeated: drop action_repeat.")
         wrappers = [*wrappers, functools.partial(RepeatAction, times=action_repeat)]
-    seed = _seeds.resolve(seed)
+    seed = seeding.resolve(seed)
     if suite:
         require(
-            not workers, "Only Gymnasium's tasks can have workers: drop load_environment.workers."
+            not workers,
+            "Only Gymnasium's environments can have workers: drop load_environment.workers.",
         )
         return suite(
             name, batch_size=batch_size, seed=seed, wrappers=wrappers, env_kwargs=env_kwargs
         )
     if is_vector(name):
-        vector = VectorTasks(name, seed)
+        vector, unset = (
+            VectorTasks(name, seed),
+            run_settings.default("load_environment.batch_size", 1),
+        )
         require(
-            not (wrappers or env_kwargs or workers) and batch_size in (1, vector.size),
+            not (wrappers or env_kwargs or workers) and batch_size in (1, unset, vector.size),
             "A vector environment is already built: set its size and wrappers where you make it.",
         )
         return GymnasiumEnvironment(vector, vector.size)
@@ -94,11 +100,10 @@ def load(
         differing = [key for key in _stack.DIFFERING_OPTIONS if (env_kwargs or {}).get(key)]
         require(not differing, f"With {differing}, {name} is not {source.id}: name the latter.")
     make = functools.partial(make_task, source, dict(env_kwargs or {}), tuple(wrappers))
-    seeds = [_seeds.derive(seed, f"environment {i}") for i in range(batch_size)]
+    seeds = [seeding.derive(seed, f"environment {i}") for i in range(batch_size)]
     workers = min(workers, batch_size)
-    tasks = (
-        WorkerTasks(make, seeds, workers) if workers else Tasks(make, seeds, _editions.present())
-    )
+    arguments = make, seeds, run_settings.default("format_1.reads_masks_beside_entries", False)
+    tasks = WorkerTasks(*arguments, workers) if workers else Tasks(*arguments)
     return GymnasiumEnvironment(tasks, batch_size, action_repeat)
 
 
@@ -107,7 +112,7 @@ preprocess_atari = configurable(atari.preprocess_atari)
 
 
 class GymnasiumEnvironment(py_environment.PyEnvironment):
-    """Adds TF-Agents' specs and time steps to a batch of tasks."""
+    """Adds TF-Agents' specs and time steps to a batch of environments."""
 
     def __init__(self, tasks: Any, batch_size: int, action_repeat: int = 1) -> None:
         super().__init__()
@@ -140,13 +145,15 @@ class GymnasiumEnvironment(py_environment.PyEnvironment):
         return self._reward_spec
 
     def get_state(self) -> Any:
-        """Each task's random state at its episode's start, and the actions since."""
+        """Each environment's random state at its episode's start, and the actions since."""
         return {"tasks": self._tasks.get_state(), "now": tf.nest.flatten(self._current_time_step)}
 
     def set_state(self, state: Any) -> None:
         """Replays those episodes. Raises NotImplementedError if they turn out otherwise."""
         if not self._tasks.set_state(state["tasks"]):
-            raise NotImplementedError("The task has state beyond its random generator and actions.")
+            raise NotImplementedError(
+                "The environment has state beyond its random generator and actions."
+            )
         self._current_time_step = tf.nest.pack_sequence_as(self.time_step_spec(), state["now"])
 
     def take_endings(self) -> list[Ending]:
@@ -154,7 +161,7 @@ class GymnasiumEnvironment(py_environment.PyEnvironment):
         return self._tasks.take_endings()
 
     def task_method(self, name: str) -> Callable[..., Any] | None:
-        """A method of the first task, wherever that runs, or None if it has none."""
+        """A method of the first environment, wherever that runs, or None if it has none."""
         return functools.partial(self._tasks.call, name) if self._tasks.has(name) else None
 
     def render(self, mode: str = "rgb_array") -> Any:

@@ -15,7 +15,7 @@ from tf_agents.bandits.environments import (
     wheel_py_environment,
 )
 
-from tfa_ext import _arms
+from tfa_ext._core import arm_features
 
 Best = Callable[[Any], Any]
 _DRIFTING = drifting_linear_environment.DriftingLinearDynamics
@@ -105,8 +105,8 @@ def _of_arms(functions: Any) -> Best | None:
 
 def _of_features(function: Callable[..., Any]) -> Best | None:
     def best(contexts: Any) -> list[Any]:
-        shared, arms = contexts[_arms.GLOBAL], contexts[_arms.PER_ARM]
-        counts = contexts.get(_arms.COUNT, [None] * len(arms))
+        shared, arms = contexts[arm_features.GLOBAL], contexts[arm_features.PER_ARM]
+        counts = contexts.get(arm_features.COUNT, [None] * len(arms))
         return [
             max(function(np.concatenate([common, arm]), enable_noise=False) for arm in own[:count])
             for common, own, count in zip(shared, arms, counts)

@@ -21,7 +21,7 @@ def state_of(environment: Any) -> dict[str, Any]:
     if members := _members(environment):
         return {**state, "members": list(map(state_of, members))}
     if type(environment).get_state is gym_wrapper.GymWrapper.get_state:
-        raise NotImplementedError("TF-Agents cannot save a Gym task.")
+        raise NotImplementedError("TF-Agents cannot save a Gym environment.")
     return {**state, "own": environment.get_state()}
 
 

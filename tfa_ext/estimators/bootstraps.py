@@ -5,9 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _seeds, schedules
-from tfa_ext._configurable import configurable
-from tfa_ext._tensors import dimensions
+from tfa_ext import schedules
+from tfa_ext._core import seeding
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.tensors import dimensions
 from tfa_ext.estimators.critics import (
     Reduction,
     expected_q,
@@ -123,7 +124,7 @@ class GreedyBootstrap(RecordedBootstrap):
         if layout.has_reals:
             reals = action.reals
             if self._noise != 0:
-                noise = schedules.value(self._noise) * _seeds.normal(
+                noise = schedules.value(self._noise) * seeding.normal(
                     dimensions(reals), outputs.seed
                 )
                 noise = tf.clip_by_value(noise, -self._noise_clip, self._noise_clip)

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from tfa_ext import _seeds
-from tfa_ext._errors import require
+from tfa_ext._core import seeding
+from tfa_ext._core.errors import require
 from tfa_ext.distributions import Categorical, Packed
 from tfa_ext.networks.outputs import Outputs, require_network
 
@@ -55,7 +55,7 @@ def reduced(outputs: Outputs, values: list[tf.Tensor], reduction: Reduction) -> 
     if reduction == "mean":
         return tf.add_n(values) / len(values)
     if not isinstance(reduction, str):
-        drawn = _seeds.permutations(1, len(values), _seeds.fold(outputs.seed, -5))[0, :reduction]
+        drawn = seeding.permutations(1, len(values), seeding.fold(outputs.seed, -5))[0, :reduction]
         values = tf.unstack(tf.gather(tf.stack(values), drawn))
 
     def choose(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:

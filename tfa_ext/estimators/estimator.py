@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _transitions, returns, schedules
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._names import LAST
-from tfa_ext._tensors import dimensions, weighted_mean
+from tfa_ext import returns, schedules
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.constants import LAST
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import dimensions, weighted_mean
+from tfa_ext._core.transitions import is_transition
 from tfa_ext.estimators.bootstraps import Bootstrap, ValueBootstrap
 from tfa_ext.networks.outputs import Batch, Outputs
 from tfa_ext.networks.preprocessing import RunningMoments
@@ -37,7 +38,7 @@ class Transitions(NamedTuple):
     @classmethod
     def of(cls, batch: Batch) -> "Transitions":
         types, next_types = batch.step_type, batch.next_step_type[:, :-1]
-        is_valid = _transitions.is_transition(types[:, :-1], next_types, types[:, 1:])
+        is_valid = is_transition(types[:, :-1], next_types, types[:, 1:])
         goes_on = tf.concat([is_valid[:, 1:], types[:, -1:] != LAST], 1)
         is_end = (next_types == LAST) | (is_valid & ~goes_on)
         stored = batch.early_values, batch.stored_estimates

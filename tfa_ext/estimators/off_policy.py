@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfa_ext import returns, schedules
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
 from tfa_ext.estimators.bootstraps import GreedyBootstrap, ValueBootstrap
 from tfa_ext.estimators.estimator import Estimator, PerReward
 from tfa_ext.networks.outputs import Outputs

@@ -3,17 +3,17 @@
 import functools
 import importlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from tf_agents.environments import py_environment
 
-from tfa_ext import _editions, _seeds
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import InputError, require, suggestion
+from tfa_ext._core import seeding
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import InputError, require, suggestion
+from tfa_ext._core.limits import MOST_COPIES, require_within
 from tfa_ext._gym.reading import Description, Outcome
 from tfa_ext._gym.tasks import unstack
-from tfa_ext._limits import MOST_COPIES, require_within
 from tfa_ext.environments.loader import GymnasiumEnvironment
 from tfa_ext.games import open_spiel
 from tfa_ext.games.petting_zoo import ParallelGame, TurnBasedGame
@@ -30,8 +30,9 @@ def load_game(
     seed: int | None = None,
     wrappers: Sequence[Callable[[Any], Any]] = (),
     env_kwargs: Mapping[str, Any] | None = None,
-    teams: Sequence[Sequence[str]] | None = None,
+    teams: Sequence[Sequence[str]] | Literal["apart"] | None = None,
     others: Any = "random",
+    show_seat: bool = True,
 ) -> py_environment.PyEnvironment:
     """Returns a game for `SelfPlay` and `Strength`.
 
@@ -46,14 +47,14 @@ def load_game(
       env_kwargs: for the function, or OpenSpiel's parameters.
       teams: the players that the policy plays, as a list for each side. By default it plays all,
         each for itself, or in a game of common reward as one team. They need the same spaces.
+        With "apart", each plays for itself in any game.
       others: the opponent that plays whoever is in no team. An opponent is "random"; "mcts:N", a
         search with N simulations; the folder of a run or an export; or a function that maps a
         batch of observations and their bool masks, or None, to a batch of actions.
+      show_seat: whether an OpenSpiel observation that does not show the seat ends with it, one-hot.
     """
     require_within("load_game.batch_size", batch_size, 1, MOST_COPIES)
     make, arguments, made = _maker(name), dict(env_kwargs or {}), dict[int, Any]()
-
-    edition = _editions.present()  # Tables are made later too.
 
     def make_game() -> Game:
         try:
@@ -66,8 +67,7 @@ def load_game(
             raise InputError(f"env_kwargs do not fit: {error}.") from None
         game = functools.reduce(lambda inner, wrapper: wrapper(inner), wrappers, game)
         if hasattr(game, "new_initial_state"):
-            with _editions.building(edition):
-                return open_spiel.OpenSpielGame(game)
+            return open_spiel.OpenSpielGame(game, show_seat)
         inner = getattr(game, "unwrapped", game)
         require(
             id(inner) not in made, "The function gave the same game twice: let it make a new one."
@@ -75,7 +75,7 @@ def load_game(
         made[id(inner)] = inner
         return _from_petting_zoo(game)
 
-    return GameEnvironment(Setting(make_game, teams, others, _seeds.resolve(seed)), batch_size)
+    return GameEnvironment(Setting(make_game, teams, others, seeding.resolve(seed)), batch_size)
 
 
 def _maker(name: Any) -> Callable[..., Any]:

@@ -13,9 +13,10 @@ from tfa_ext.games.pool import PastSelf, Pool
 from tfa_ext.games.setting import Setting, Team, seed_from
 from tfa_ext.games.streams import Streams
 from tfa_ext.games.table import Player, Table, advance
-from tfa_ext.train.loops import Loop, warmup_actor
-from tfa_ext.train.schedule import UpdateSchedule
-from tfa_ext.train.updates import Outcome
+from tfa_ext.loops.base import Loop
+from tfa_ext.loops.schedule import UpdateSchedule
+from tfa_ext.loops.stepped import warmup_actor
+from tfa_ext.loops.updates import Outcome
 
 _log = logging.getLogger("tfa_ext")
 PRESENT, POOL = "present", "pool"
@@ -127,7 +128,7 @@ class SelfPlayLoop(Loop):
         if all(x.set_state(own, self._seat(x)) for x, own in zip(self._tables, state["tables"])):
             return True
         _log.warning(
-            "The games do not replay from their seeds, so the run goes on from fresh ones."
+            "The games do not replay from their seeds, so the run resumes from fresh ones."
         )
         self._streams.clear()
         self.schedule.break_off()

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tfa_ext import _editions
-from tfa_ext._errors import InputError, require, suggestion
-from tfa_ext._stderr import muted
+from tfa_ext._core.errors import InputError, require, suggestion
+from tfa_ext._runtime.stderr import muted
 from tfa_ext.games.rules import Game, Turn, from_extra
 
 # Their tensors name the player who is to move, or show it by the number of pieces.
@@ -46,7 +45,7 @@ class OpenSpielGame(Game):
       rules, state: OpenSpiel's own objects.
     """
 
-    def __init__(self, rules: Any) -> None:
+    def __init__(self, rules: Any, show_seat: bool) -> None:
         self._given, self.rules = rules, _in_turns(rules)
         rules, kind = self.rules, self.rules.get_type()
         require(kind.dynamics.name == "SEQUENTIAL", f"{rules} is a mean-field game, with no seats.")
@@ -73,7 +72,7 @@ class OpenSpielGame(Game):
         )
         self._seats = np.eye(len(self.players), dtype=np.float32)
         is_shown = kind.short_name in _SHOW_THE_SEAT or len(self.players) == 1
-        self._adds_seat = not is_shown and _editions.present() > 2
+        self._adds_seat = show_seat and not is_shown
 
     def spaces_of(self, seat: int) -> tuple[spaces.Space, spaces.Space]:
         size = self._size + len(self.players) * self._adds_seat

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _paths
-from tfa_ext._errors import require
-from tfa_ext._limits import require_within
+from tfa_ext._core.errors import require
+from tfa_ext._core.limits import require_within
+from tfa_ext._files import filesystem
 from tfa_ext.games import moves
 from tfa_ext.games.players import ExportPlayer, FunctionPlayer
 from tfa_ext.games.rules import Game
@@ -32,7 +32,7 @@ class RandomPlayer(Player):
 
 
 def name_of(opponent: Any) -> str:
-    """What its figures are logged under."""
+    """What its metrics are logged under."""
     if callable(opponent):
         return getattr(opponent, "__name__", type(opponent).__name__)
     require(
@@ -68,7 +68,7 @@ def fingerprints_of(opponents: Iterable[Any]) -> dict[str, str]:
             and (export := _export_at(name))
         ):
             digest = hashlib.sha256()
-            with _paths.literal(export) as folder:
+            with filesystem.literal(export) as folder:
                 reader = tf.train.load_checkpoint(str(folder / "variables/variables"))
                 for key in sorted(x for x in reader.get_variable_to_shape_map() if "weights/" in x):
                     digest.update(np.asarray(reader.get_tensor(key)).tobytes())

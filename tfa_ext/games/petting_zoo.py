@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tfa_ext._errors import InputError
-from tfa_ext._names import MASK_KEY
+from tfa_ext._core.constants import MASK_KEY
+from tfa_ext._core.errors import InputError
 from tfa_ext.games.rules import Game, Turn
 
 

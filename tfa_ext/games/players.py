@@ -10,18 +10,18 @@ import tensorflow as tf
 from tf_agents.policies import tf_policy
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext import _paths
-from tfa_ext._calls import DirectCall
-from tfa_ext._errors import InputError, require
+from tfa_ext._core.constants import FIRST, MASK_KEY
+from tfa_ext._core.errors import InputError, require
+from tfa_ext._core.tensors import as_input_errors, unwrapped
+from tfa_ext._files import filesystem
 from tfa_ext._gym.reading import Outcome, Reader, has_mask_entry
 from tfa_ext._gym.tasks import unstack
-from tfa_ext._names import FIRST, MASK_KEY
-from tfa_ext._tensors import as_input_errors, unwrapped
+from tfa_ext._runtime.calls import DirectCall
 from tfa_ext.acting import Actor
 from tfa_ext.distributions import split_mask
+from tfa_ext.export import export_folder
 from tfa_ext.games import moves
 from tfa_ext.games.table import Player, Table
-from tfa_ext.train import export_folder
 
 
 class TurnReader:
@@ -163,7 +163,7 @@ class ExportPlayer(_Outsider):
     def __init__(self, folder: Path, random: np.random.Generator) -> None:
         super().__init__(f"'{folder}'")
         _require_plain_maths(folder)
-        with _paths.literal(folder) as loadable:
+        with filesystem.literal(folder) as loadable:
             self._export = tf.saved_model.load(str(loadable))
         require(hasattr(self._export, "act"), f"'{folder}' is no export of tfa_ext.")
         self._random, self._calls = random, dict[int, Any]()

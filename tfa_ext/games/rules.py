@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from gymnasium import spaces
 
-from tfa_ext._errors import InputError
+from tfa_ext._core.errors import InputError
 
 
 class Turn(NamedTuple):

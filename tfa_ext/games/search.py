@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tfa_ext._errors import require
+from tfa_ext._core.errors import require
 from tfa_ext.games import moves, probing
 from tfa_ext.games.open_spiel import OpenSpielGame
 from tfa_ext.games.petting_zoo import TurnBasedGame

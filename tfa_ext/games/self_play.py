@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._limits import require_within
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.limits import require_within
 from tfa_ext.games.loop import POOL, PRESENT, Plan, SelfPlayLoop
 from tfa_ext.games.opponents import fingerprints_of, name_of
 from tfa_ext.games.setting import Setting, setting_of

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfa_ext import _editions
-from tfa_ext._errors import InputError, require, suggestion
+from tfa_ext._core.errors import InputError, require, suggestion
 from tfa_ext.games import probing
 from tfa_ext.games.opponents import RandomPlayer, make_opponent
 from tfa_ext.games.players import TurnReader
@@ -29,14 +28,14 @@ class Setting:
     def __init__(
         self,
         make: Callable[[], Game],
-        teams: Sequence[Sequence[str]] | None,
+        teams: Sequence[Sequence[str]] | str | None,
         others: Any,
         seed: int,
     ) -> None:
         self._make, self._games, self.others, self.seed = make, list[Game](), others, seed
         self.example = self.table(0)
         self.players = self.example.game.players
-        self.teams = self._numbered(self._usual_teams() if teams is None else teams)
+        self.teams = self._numbered(teams if isinstance(teams, tuple) else self._usual_teams(teams))
         self.seats = [seat for team in self.teams for seat in team]
         first, *rest = map(self.example.game.spaces_of, self.seats)
         for seat, its in zip(self.seats[1:], rest):
@@ -98,9 +97,9 @@ class Setting:
         while self._games:
             self._games.pop().close()
 
-    def _usual_teams(self) -> list[list[str]]:
+    def _usual_teams(self, choice: Any) -> list[list[str]]:
         """Players with a common reward are one team: between them, every game is a draw."""
-        is_common = _editions.present() > 2 and self.example.game.has_common_reward
+        is_common = choice != "apart" and self.example.game.has_common_reward
         if is_common is None:
             is_common = probing.has_common_reward(self.example)
             self.example.turn = None

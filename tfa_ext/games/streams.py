@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext._names import FIRST, LAST
+from tfa_ext._core.constants import FIRST, LAST
 from tfa_ext.replay.rows import RowFormat
 
 _SLACK = 32

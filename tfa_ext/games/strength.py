@@ -7,15 +7,15 @@ from typing import Any, Literal
 import numpy as np
 from tf_agents.policies import tf_policy
 
-from tfa_ext import _seeds
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
+from tfa_ext._core import seeding
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext.evaluation.evaluator import Evaluator, Scores
 from tfa_ext.games.exploitability import Exploitability
 from tfa_ext.games.opponents import name_of
 from tfa_ext.games.players import PolicyPlayer
 from tfa_ext.games.setting import Setting, Team, seed_from, setting_of
 from tfa_ext.games.table import Player, Table, advance
-from tfa_ext.train.evaluation import Evaluator, Scores
 
 _TABLES = 16
 _RESULTS = {"wins": 1.0, "draws": 0.5, "losses": 0.0}
@@ -65,7 +65,7 @@ class Strength(Evaluator):
         setting, returns, capped = setting_of(environment, "Strength"), list[float](), 0
         random, games = np.random.default_rng(setting.seed), -(-episodes // len(setting.teams))
         tables = list(map(setting.table, range(min(games, _TABLES))))
-        actor = self._actor(_TABLES, _seeds.derive(setting.seed, "policy"))
+        actor = self._actor(_TABLES, seeding.derive(setting.seed, "policy"))
         own = PolicyPlayer(
             self._policy, actor, setting.reader(_TABLES), _TABLES, len(setting.players)
         )

@@ -7,7 +7,7 @@ from typing import Any
 
 from gymnasium.utils.env_checker import data_equivalence
 
-from tfa_ext._errors import InputError
+from tfa_ext._core.errors import InputError
 from tfa_ext.games import moves
 from tfa_ext.games.rules import Game, Turn
 

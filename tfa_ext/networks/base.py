@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, TypeVar
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
-from tfa_ext import _seeds
-from tfa_ext._errors import require
-from tfa_ext._naming import named_variables
-from tfa_ext._tensors import Nest, dimensions, reshape_outer, unwrapped
+from tfa_ext._core import seeding
+from tfa_ext._core.errors import require
+from tfa_ext._core.naming import named_variables
+from tfa_ext._core.tensors import Nest, dimensions, reshape_outer, unwrapped
 from tfa_ext.distributions import ActionLayout, Packed
 from tfa_ext.networks import dropout, encoding, keras_models
 from tfa_ext.networks.external import ExternalTrunk, Parts
@@ -130,7 +130,7 @@ class Network(tf.Module):
     def dropout_noise(self, seed: tf.Tensor, update_seed: Any) -> dropout.Noise:
         """The draws of a loss or a target. `update_seed` is the same throughout an update."""
         if self.trunk.shares_dropout and update_seed is not None:
-            return dropout.shared_noise(_seeds.fold(update_seed, -7))
+            return dropout.shared_noise(seeding.fold(update_seed, -7))
         return dropout.fresh_noise(seed)
 
     def copy(self: _Self) -> _Self:
@@ -199,13 +199,13 @@ class Network(tf.Module):
         raise NotImplementedError
 
     def _linear(self, size: int, purpose: str, gain: float = 1.0) -> tf.keras.layers.Layer:
-        seed = _seeds.derive(self._seed, purpose)
+        seed = seeding.derive(self._seed, purpose)
         start = initializer(self.trunk.orthogonal, gain, seed)
         return _Linear(size, kernel_initializer=start, name=purpose)
 
     def _value_heads(self, size: int, purpose: str) -> tf.keras.layers.Layer:
         """`size` outputs for each head. All start alike, as the head for a scalar reward would."""
-        start = initializer(self.trunk.orthogonal, 1.0, _seeds.derive(self._seed, purpose))
+        start = initializer(self.trunk.orthogonal, 1.0, seeding.derive(self._seed, purpose))
 
         def repeated(shape: Any, dtype: Any = None) -> tf.Tensor:
             return tf.tile(start([shape[0], size], dtype), [1, self.heads.count])

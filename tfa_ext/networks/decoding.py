@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext._tensors import Nest, reshape_outer
+from tfa_ext._core.tensors import Nest, reshape_outer
 from tfa_ext.networks import encoding
 
 _NOISE_PACE = 10.0  # Adam moves a weight by about its rate, which is too slow for a log deviation.
@@ -47,7 +47,7 @@ class Decoder(tf.Module):
     def means(self, latent: tf.Tensor) -> list[tf.Tensor]:
         """What `targets` is expected to give."""
         return [
-            tf.exp(self._log_chances(output, count)) if count else output
+            tf.exp(self._log_probabilities(output, count)) if count else output
             for output, count in zip(self._outputs(latent), self._counts)
         ]
 
@@ -56,7 +56,7 @@ class Decoder(tf.Module):
         losses = []
         for i, (output, target) in enumerate(zip(self._outputs(latent), targets)):
             if count := self._counts[i]:
-                losses.append(-target * self._log_chances(output, count))
+                losses.append(-target * self._log_probabilities(output, count))
                 continue
             noise = self._least_noise + tf.exp(_NOISE_PACE * self._noise[str(i)])
             misses = tf.square((output - target) / noise) / 2
@@ -66,7 +66,7 @@ class Decoder(tf.Module):
     def _outputs(self, latent: tf.Tensor) -> list[tf.Tensor]:
         return tf.split(through(self._layers, latent), list(self._sizes), -1)
 
-    def _log_chances(self, logits: tf.Tensor, count: int) -> tf.Tensor:
+    def _log_probabilities(self, logits: tf.Tensor, count: int) -> tf.Tensor:
         by_entry = tf.nn.log_softmax(tf.reshape(logits, [-1, count]))
         return tf.reshape(by_entry, [-1, logits.shape[-1]])
 

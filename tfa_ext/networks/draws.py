@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _seeds, schedules
-from tfa_ext._tensors import Nest, dimensions, reshape_outer
+from tfa_ext import schedules
+from tfa_ext._core import seeding
+from tfa_ext._core.tensors import Nest, dimensions, reshape_outer
 from tfa_ext.distributions import Categorical
 from tfa_ext.networks import dropout
 from tfa_ext.networks.base import Network
@@ -48,7 +49,7 @@ class Draws:
 
     def fresh(self, rows: Any, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         return {
-            key: _seeds.uniform([rows, *spec.shape], _seeds.fold(seed, int(key)))
+            key: seeding.uniform([rows, *spec.shape], seeding.fold(seed, int(key)))
             for key, spec in self.specs.items()
         }
 
@@ -63,20 +64,20 @@ class Draws:
         return for_layer
 
     def q_values(self, steps: Steps, state: Nest, seed: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        """Q under each of K masks, [K, B, C, n], whatever is allowed, and their chances, [K]."""
+        """Q under each of K masks, [K, B, C, n], allowed or not, and their probabilities, [K]."""
         rows = dimensions(steps.is_first)[0]
         if self.is_exact:
-            draw, chances = self._listed(rows)
+            draw, probabilities = self._listed(rows)
         else:
-            chances = np.full(self._count, 1 / self._count, np.float32)
+            probabilities = np.full(self._count, 1 / self._count, np.float32)
             draw = self.fresh(self._count * rows, seed)
         copies, memory = tf.nest.map_structure(
-            lambda x: tf.tile(x, [chances.shape[0]] + [1] * (x.shape.rank - 1)),
+            lambda x: tf.tile(x, [probabilities.shape[0]] + [1] * (x.shape.rank - 1)),
             (steps._replace(mask=()), state),
         )
         prediction, _ = self._network(copies, memory, noise=self.noise(draw), rate=self._rate)
-        q = reshape_outer(prediction.distribution.choices.logits, 1, [chances.shape[0], rows])
-        return q, chances
+        q = reshape_outer(prediction.distribution.choices.logits, 1, [probabilities.shape[0], rows])
+        return q, probabilities
 
     def statistics(self, steps: Steps, state: Nest, seed: tf.Tensor) -> tuple[tf.Tensor, ...]:
         return mean_and_spread(*self.q_values(steps, state, seed), steps.mask)
@@ -84,22 +85,22 @@ class Draws:
     def _listed(self, rows: Any) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         kept = np.array(list(itertools.product((0, 1), repeat=sum(self._sizes.values()))), "f4")
         parts = np.split(kept, np.cumsum(list(self._sizes.values()))[:-1], 1)
-        draw, chances = {}, tf.ones(len(kept))
+        draw, probabilities = {}, tf.ones(len(kept))
         for (key, spec), part in zip(self.specs.items(), parts):
             own = self._network.dropout_layers[int(key)].rate
             rate = tf.cast(schedules.value(own if self._rate is None else self._rate), tf.float32)
-            chances *= (1 - rate) ** part.sum(1) * rate ** (1 - part).sum(1)
+            probabilities *= (1 - rate) ** part.sum(1) * rate ** (1 - part).sum(1)
             draw[key] = tf.reshape(tf.tile(part, [1, rows]), [-1, *spec.shape])
-        return draw, chances
+        return draw, probabilities
 
 
-def mean_and_spread(q: tf.Tensor, chances: Any, mask: Any) -> tuple[tf.Tensor, tf.Tensor]:
-    """The mean and standard deviation, each [B, C, n], of K tables [K, B, C, n] with `chances`.
+def mean_and_spread(q: tf.Tensor, probabilities: Any, mask: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    """The mean and standard deviation, each [B, C, n], of K weighted tables [K, B, C, n].
 
     Data fixes only the mean of Q over an action's C components. So the deviation is that of the
     whole action's Q, with the other components at their best allowed values.
     """
-    shares = tf.reshape(chances, [-1, 1, 1, 1])
+    shares = tf.reshape(probabilities, [-1, 1, 1, 1])
     mean = tf.reduce_sum(shares * q, 0)
     errors = q - mean
     if q.shape[2] > 1:

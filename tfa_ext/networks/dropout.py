@@ -7,8 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _seeds, schedules
-from tfa_ext._tensors import dimensions
+from tfa_ext import schedules
+from tfa_ext._core import seeding
+from tfa_ext._core.tensors import dimensions
 
 # Maps a layer's number and its input to uniform noise of the input's shape.
 Noise = Callable[[int, tf.Tensor], tf.Tensor]
@@ -27,12 +28,12 @@ def find_layers(module: tf.Module) -> list[tf.keras.layers.Dropout]:
 
 
 def fresh_noise(seed: tf.Tensor) -> Noise:
-    return lambda index, inputs: _seeds.uniform(dimensions(inputs), _seeds.fold(seed, index))
+    return lambda index, inputs: seeding.uniform(dimensions(inputs), seeding.fold(seed, index))
 
 
 def shared_noise(seed: tf.Tensor) -> Noise:
     """One draw for all rows."""
-    return lambda index, inputs: _seeds.uniform([1, *inputs.shape[1:]], _seeds.fold(seed, index))
+    return lambda index, inputs: seeding.uniform([1, *inputs.shape[1:]], seeding.fold(seed, index))
 
 
 @contextlib.contextmanager

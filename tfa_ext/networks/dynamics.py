@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfa_ext._errors import require
-from tfa_ext._tensors import Nest, dimensions
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest, dimensions
 from tfa_ext.distributions import ActionDistribution, Categorical, Gaussian, Packed
 from tfa_ext.networks.base import Network, Prediction
 from tfa_ext.networks.steps import Mode, Steps
@@ -21,7 +21,7 @@ class Imagined(NamedTuple):
 
     latent: Nest
     reward: tf.Tensor  # [N, K]
-    discount: tf.Tensor  # [N], the task's own: the chance that the episode goes on.
+    discount: tf.Tensor  # [N], the environment's own: the probability that the episode continues.
     mask: Any = ()  # Bool [N, C, n]: what is allowed next. It allows at least one action.
 
 

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _categories, _editions
-from tfa_ext._errors import require
-from tfa_ext._tensors import dimensions
+from tfa_ext._core import categories, run_settings
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import dimensions
 from tfa_ext.distributions import ActionLayout, Packed
 
 _FEWEST_SUSPECT_VALUES, _MOST_SUSPECT_VALUES = 257, 2**30
 
 
 def is_image(spec: tf.TensorSpec) -> bool:
-    return _categories.is_image(tuple(spec.shape), spec.dtype.as_numpy_dtype)
+    return categories.is_image(tuple(spec.shape), spec.dtype.as_numpy_dtype)
 
 
 def category_count(spec: tf.TensorSpec) -> int | None:
@@ -22,14 +22,14 @@ def category_count(spec: tf.TensorSpec) -> int | None:
     if not hasattr(spec, "maximum"):
         return None
     dtype = spec.dtype.as_numpy_dtype
-    return _categories.category_count(tuple(spec.shape), dtype, spec.minimum, spec.maximum)
+    return categories.category_count(tuple(spec.shape), dtype, spec.minimum, spec.maximum)
 
 
 def is_too_wide_for_one_hot(spec: tf.TensorSpec) -> bool:
     """Whether these look like categories, as of a large `Discrete`, but enter as magnitudes."""
     if not (spec.dtype.is_integer and hasattr(spec, "maximum") and spec.shape.rank <= 1):
         return False
-    count = _categories.value_count(spec.minimum, spec.maximum)
+    count = categories.value_count(spec.minimum, spec.maximum)
     return not category_count(spec) and _FEWEST_SUSPECT_VALUES <= count <= _MOST_SUSPECT_VALUES
 
 
@@ -67,8 +67,8 @@ def image_axes(spec: tf.TensorSpec) -> tuple[int, int] | None:
     shape = spec.shape.as_list()
     if len(shape) == 2:
         return (0, 1) if is_image(spec) else None
-    is_stack = len(shape) > 3 and _editions.present() > 1
-    if not (len(shape) == 3 or is_stack) or not _categories.is_image(shape[-3:], None):
+    is_stack = len(shape) > 3 and not run_settings.default("format_1.flattens_stacks", False)
+    if not (len(shape) == 3 or is_stack) or not categories.is_image(shape[-3:], None):
         return None
     first = len(shape) - (2 if shape[-3] < min(shape[-2:]) else 3)
     return first, first + 1

@@ -5,11 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _seeds
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._limits import require_layer
-from tfa_ext._tensors import Nest
+from tfa_ext._core import seeding
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.limits import require_layer
+from tfa_ext._core.tensors import Nest
 from tfa_ext.distributions import ActionLayout, Packed
 from tfa_ext.networks import encoding
 from tfa_ext.networks.heads import Heads
@@ -58,8 +58,8 @@ class _Members(BaseTrunk):
         self._specs = tf.nest.flatten(observation_spec)
         widths = [s.shape.num_elements() * (encoding.category_count(s) or 1) for s in self._specs]
         sizes = [sum(widths), *self._hidden, layout.in_range.size]
-        self._learned = _Stack(self._members, sizes, _seeds.derive(seed, "learned"), True)
-        self._prior = _Stack(self._members, sizes, _seeds.derive(seed, "prior"), False)
+        self._learned = _Stack(self._members, sizes, seeding.derive(seed, "learned"), True)
+        self._prior = _Stack(self._members, sizes, seeding.derive(seed, "prior"), False)
 
     def __call__(
         self, steps: Steps, state: Nest, mode: Mode, action: Packed | None = None
@@ -80,7 +80,7 @@ class _Stack(tf.Module):
             # All members read the same input, so their first layers are one wide matrix.
             shape = [members, inputs, outputs] if i else [inputs, members * outputs]
             require_layer((members, inputs, outputs))
-            draw = _seeds.normal(shape, _seeds.fold(_seeds.as_pair(seed), i))
+            draw = seeding.normal(shape, seeding.fold(seeding.as_pair(seed), i))
             self._kernels.append(tf.Variable(draw / inputs**0.5, trainable, name="kernel"))
             self._biases.append(
                 tf.Variable(tf.zeros([members, 1, outputs]), trainable, name="bias")

@@ -6,8 +6,8 @@ import tensorflow as tf
 from tf_agents.networks import network
 
 from tfa_ext import _stack
-from tfa_ext._errors import require
-from tfa_ext._tensors import Nest, dimensions, unwrapped
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest, dimensions, unwrapped
 from tfa_ext.distributions import ActionLayout, Packed
 from tfa_ext.networks import encoding, keras_models, noise, stock_actors
 from tfa_ext.networks.steps import Mode, Steps, unroll

@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
-from tfa_ext._names import FIRST, LAST
-from tfa_ext._tensors import Nest, dimensions, where_rows
+from tfa_ext._core.constants import FIRST, LAST
+from tfa_ext._core.tensors import Nest, dimensions, where_rows
 
 
 class FrameStack:

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext._tensors import dimensions
+from tfa_ext._core.tensors import dimensions
 from tfa_ext.scalarizers import Scalarizer, TradeOff
 
 

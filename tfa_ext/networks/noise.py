@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _seeds
+from tfa_ext._core import seeding
 from tfa_ext.networks.keras_models import layers_in
 
 _GENERATOR = "_random_generator"
@@ -39,7 +39,7 @@ class _Generator:
     """Has the methods of Keras' `RandomGenerator` that layers call."""
 
     def __init__(self, seed: tf.Tensor) -> None:
-        self._seeds = (_seeds.fold(seed, i) for i in itertools.count())
+        self._seeds = (seeding.fold(seed, i) for i in itertools.count())
 
     def make_seed_for_stateless_op(self) -> tf.Tensor:
         return next(self._seeds)

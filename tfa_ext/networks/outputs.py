@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfa_ext import _seeds
-from tfa_ext._errors import require, suggestion
-from tfa_ext._names import UNRECORDED
-from tfa_ext._tensors import Nest
+from tfa_ext._core import seeding
+from tfa_ext._core.constants import UNRECORDED
+from tfa_ext._core.errors import require, suggestion
+from tfa_ext._core.tensors import Nest
 from tfa_ext.distributions import ActionDistribution, Packed
 from tfa_ext.distributions.families import pick
 from tfa_ext.networks.base import Prediction
@@ -208,13 +208,13 @@ class Outputs:
             return self._predictions[id(network)]
         noise, number = None, zlib.crc32(name.encode()) >> 2
         if self._mode.dropout and network.dropout_layers:
-            noise = network.dropout_noise(_seeds.fold(self.seed, number), self._mode.update_seed)
+            noise = network.dropout_noise(seeding.fold(self.seed, number), self._mode.update_seed)
         state = tf.nest.map_structure(lambda x: x[:, 0], self.batch.state.get(name, ()))
         # Batch normalisation learns only in its own network's stage.
         is_trained = any(network is self._networks[other] for other in self.trained)
         mode = self._mode._replace(training=self._mode.training and is_trained, losses={})
         if mode.training:
-            mode = mode._replace(noise_seed=_seeds.fold(self.seed, -number))
+            mode = mode._replace(noise_seed=seeding.fold(self.seed, -number))
         prediction, _ = network(self.batch.steps, state, mode, action, noise)
         if action is None:
             self._predictions[id(network)], self._model_losses[id(network)] = (

@@ -5,9 +5,9 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._tensors import dimensions
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import dimensions
 from tfa_ext.distributions import ActionDistribution, Beta, Categorical, Gaussian, SquashedGaussian
 from tfa_ext.networks import encoding, stock_actors
 from tfa_ext.networks.base import Network, Prediction

@@ -6,12 +6,13 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
-from tfa_ext import _arms, _stack, _tensors
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._limits import require_within
-from tfa_ext._names import FIRST
-from tfa_ext._tensors import Nest, dimensions, reshape_outer
+from tfa_ext import _stack
+from tfa_ext._core import arm_features, tensors
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.constants import FIRST
+from tfa_ext._core.errors import require
+from tfa_ext._core.limits import require_within
+from tfa_ext._core.tensors import Nest, dimensions, reshape_outer
 from tfa_ext.distributions import ActionLayout, find_splitter
 from tfa_ext.distributions.masks import Splitter
 from tfa_ext.networks import encoding
@@ -26,7 +27,7 @@ _NO_TRADE_OFF = TradeOff()
 @configurable
 def signed_log(values: Any) -> tf.Tensor:
     """sign(x) log(1 + |x|), for observations or rewards that span orders of magnitude."""
-    return _tensors.signed_log(tf.cast(values, tf.float32))
+    return tensors.signed_log(tf.cast(values, tf.float32))
 
 
 @configurable
@@ -106,7 +107,7 @@ class Preprocessing(tf.Module):
         observation_spec, self.scalarizer = time_step_spec.observation, scalarizer
         require(not self.is_built, "This Preprocessing is in use: give each agent its own.")
         splitter, self.layout = find_splitter(observation_spec, splitter), layout
-        self.splitter = _arms.counting_splitter(observation_spec, layout.spec, splitter)
+        self.splitter = arm_features.counting_splitter(observation_spec, layout.spec, splitter)
         mapped = _spec_after(lambda x: self._split(x, [2])[0], observation_spec)
         if self.history:
             self._stack = FrameStack(self.history + 1, mapped)

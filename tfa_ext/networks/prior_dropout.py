@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.networks import q_network, q_rnn_network
 
-from tfa_ext import _arms, _seeds
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._limits import require_within
-from tfa_ext._tensors import Nest, dimensions, unwrapped
+from tfa_ext._core import arm_features, seeding
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.limits import require_within
+from tfa_ext._core.tensors import Nest, dimensions, unwrapped
 from tfa_ext.distributions import ActionDistribution, Categorical, Packed
 from tfa_ext.networks import dropout, encoding
 from tfa_ext.networks.base import Network, Prediction
@@ -87,10 +87,10 @@ class PriorDropoutQNetwork(Network):
     def _build_trunk(self, observation_spec: Nest) -> None:
         self.layout.require_discrete("A Q table", "use ppo, sac, td3 or ddpg")
         if self._per_arm:
-            observation_spec = _arms.spec_of_one(observation_spec, self.layout.spec)
+            observation_spec = arm_features.spec_of_one(observation_spec, self.layout.spec)
         self._prior = self.trunk.copy()
         super()._build_trunk(observation_spec)
-        self._prior.build(observation_spec, self.layout, _seeds.derive(self._seed, "prior"))
+        self._prior.build(observation_spec, self.layout, seeding.derive(self._seed, "prior"))
         require(
             not (self._per_arm and self.state_spec), "With per_arm, the trunk cannot have a state."
         )
@@ -108,7 +108,7 @@ class PriorDropoutQNetwork(Network):
 
     def _features(self, steps: Steps, state: Nest, mode: Mode, action: Any) -> tuple[Any, Nest]:
         if self._per_arm:
-            rows = _arms.as_rows(merge_outer(steps.observation, steps))
+            rows = arm_features.as_rows(merge_outer(steps.observation, steps))
             steps = Steps(rows, (), tf.ones(dimensions(tf.nest.flatten(rows)[0])[:1], tf.bool))
         state = state or {"learned": (), "prior": ()}
         learned, after = super()._features(steps, state["learned"], mode, None)
@@ -128,8 +128,8 @@ class PriorDropoutQNetwork(Network):
     def _prior_of(self, features: tf.Tensor) -> tf.Tensor:
         """A random projection of the features' direction, [N, F] -> [N, outputs * units]."""
         if not hasattr(self, "_prior_q"):
-            seed = _seeds.as_pair(_seeds.derive(self._seed, "prior head"))
-            draw = _seeds.normal([features.shape[1] + 1, self._spread.units], seed)
+            seed = seeding.as_pair(seeding.derive(self._seed, "prior head"))
+            draw = seeding.normal([features.shape[1] + 1, self._spread.units], seed)
             self._prior_q = tf.Variable(draw, trainable=False, name="kernel")
         # A small constant feature gives an all-zero input a prior too.
         features = tf.concat([features, tf.ones_like(features[:, :1]) * 1e-4], 1)

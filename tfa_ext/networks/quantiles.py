@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._limits import require_within
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.limits import require_within
 from tfa_ext.networks.heads import Heads
 from tfa_ext.networks.values import QTableNetwork
 

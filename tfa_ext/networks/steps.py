@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfa_ext._tensors import Nest, dimensions, reshape_outer, swap_outer, zero_rows
+from tfa_ext._core.tensors import Nest, dimensions, reshape_outer, swap_outer, zero_rows
 from tfa_ext.distributions import Packed
 from tfa_ext.scalarizers import TradeOff
 

@@ -6,8 +6,8 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from tf_agents.distributions.utils import SquashToSpecNormal
 
-from tfa_ext._errors import require
-from tfa_ext._tensors import dimensions
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import dimensions
 from tfa_ext.distributions import (
     ActionDistribution,
     ActionLayout,

@@ -8,11 +8,12 @@ from typing import Any, Literal
 import tensorflow as tf
 from tf_agents.keras_layers.permanent_variable_rate_dropout import PermanentVariableRateDropout
 
-from tfa_ext import _seeds, schedules
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import InputError, require
-from tfa_ext._limits import require_layer
-from tfa_ext._tensors import Nest, reshape_outer, zero_rows
+from tfa_ext import schedules
+from tfa_ext._core import seeding
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import InputError, require
+from tfa_ext._core.limits import require_layer
+from tfa_ext._core.tensors import Nest, reshape_outer, zero_rows
 from tfa_ext.distributions import ActionLayout, Packed
 from tfa_ext.networks import encoding, keras_models
 from tfa_ext.networks.steps import Mode, Steps, unroll
@@ -149,7 +150,7 @@ class Trunk(BaseTrunk):
             return
         self._is_built, self._layout = True, layout
         self._specs = tf.nest.flatten(observation_spec)
-        seeds = (_seeds.derive(seed, f"layer {i}") for i in itertools.count())
+        seeds = (seeding.derive(seed, f"layer {i}") for i in itertools.count())
         self._image_axes = tuple(map(encoding.image_axes, self._specs))
         self._encoders = [
             self._image_layers([spec.shape[i] for i in axes], seeds) if axes else []

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.networks import q_network, q_rnn_network
 
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
 from tfa_ext.distributions import ActionDistribution, Categorical, masks
 from tfa_ext.distributions.families import pick
 from tfa_ext.networks.base import Network, Prediction

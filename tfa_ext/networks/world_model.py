@@ -1,15 +1,15 @@
-"""A recurrent state-space model of a task."""
+"""A recurrent state-space model of an environment."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _seeds
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._limits import require_layer
-from tfa_ext._tensors import Nest, dimensions, unwrapped
+from tfa_ext._core import seeding
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.limits import require_layer
+from tfa_ext._core.tensors import Nest, dimensions, unwrapped
 from tfa_ext.distributions import ActionDistribution, ActionLayout, Gaussian, Packed
 from tfa_ext.networks import encoding
 from tfa_ext.networks.base import Network, Prediction
@@ -127,7 +127,7 @@ class WorldModel(Dynamics):
         return tf.where(square > 0, tf.sqrt(square), 1.0)
 
     def task_part(self, observation: Nest) -> Nest:
-        """Without what a scalarizer puts beside it, which is no part of the task."""
+        """Without what a scalarizer puts beside it, which is no part of the environment."""
         return observation[0] if self._trade_off_specs() else observation
 
     def outcome(self, latent: tf.Tensor) -> Outcome:
@@ -173,7 +173,7 @@ class WorldModel(Dynamics):
         )
         spec = beside(tf.TensorSpec([sum(self._sizes)]), self._trade_off_specs())
         for i, reader in enumerate(self._readers):
-            reader.build(spec, layout, _seeds.derive(seed, f"reader {i}"), rewards)
+            reader.build(spec, layout, seeding.derive(seed, f"reader {i}"), rewards)
             require(not reader.state_spec, "The latent is the memory: drop the networks' cells.")
         super().build(observation_spec, layout, seed, rewards)
 
@@ -212,7 +212,7 @@ class WorldModel(Dynamics):
         self.decoder.means(latent)
 
     def _seed_for(self, purpose: str) -> int:
-        return _seeds.derive(self._seed, purpose)
+        return seeding.derive(self._seed, purpose)
 
     def _dense(self, purpose: str, depth: int, size: int = 0, gain: float = 1.0) -> list[Any]:
         """`depth` hidden layers, and then any linear output of that `size`."""
@@ -243,8 +243,8 @@ class WorldModel(Dynamics):
         if steps.is_first.shape.rank == 2:  # In acting, `remember` adds the action.
             inputs["action"] = encoding.action_vector(merge_outer(steps.action, steps), layout)
         if mode.update_seed is not None:
-            inputs["noise"] = _seeds.normal(
-                [rows, self._sizes[1]], _seeds.fold(mode.update_seed, -11)
+            inputs["noise"] = seeding.normal(
+                [rows, self._sizes[1]], seeding.fold(mode.update_seed, -11)
             )
         return unroll(self._filter, inputs, steps.is_first, dict(state), mode.burn_in)
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfa_ext import schedules
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._tensors import Nest
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest
 from tfa_ext.estimators import Estimates
 from tfa_ext.networks.outputs import Outputs, require_network
 from tfa_ext.schedules import Parameter
@@ -65,7 +65,7 @@ class Objective(tf.Module):
         """How wrong the network is at each step, [B, T], if that can serve as a priority."""
         return None
 
-    def figures(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> dict[str, Any]:
+    def metrics(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> dict[str, Any]:
         """Scalars to log after the step."""
         return {}
 

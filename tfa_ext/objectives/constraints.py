@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext._tensors import Nest
+from tfa_ext._core.tensors import Nest
 from tfa_ext.estimators import Estimates
 from tfa_ext.networks.outputs import Outputs
 from tfa_ext.objectives.base import Objective
@@ -24,5 +24,5 @@ class Slack(Objective):
             outputs.batch.steps.is_first, tf.reduce_sum(constraints.raw * slack, -1), 0.0
         )
 
-    def figures(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> dict[str, Any]:
+    def metrics(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> dict[str, Any]:
         return {str(i): x for i, x in enumerate(tf.unstack(outputs.network().multipliers()))}

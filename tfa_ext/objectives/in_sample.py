@@ -6,9 +6,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfa_ext import schedules
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._tensors import Nest
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest
 from tfa_ext.distributions import Categorical
 from tfa_ext.estimators import Estimates
 from tfa_ext.estimators.critics import reduced_q, require_critics

@@ -6,9 +6,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfa_ext import schedules
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._tensors import Nest, weighted_mean
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest, weighted_mean
 from tfa_ext.estimators import Estimates
 from tfa_ext.networks.outputs import Outputs, require_network
 from tfa_ext.objectives.base import Objective
@@ -48,7 +48,7 @@ class PolicyGradient(Objective):
         clipped = tf.clip_by_value(ratio, 1 - clip, 1 + clip)
         return -tf.minimum(ratio * estimates.advantages, clipped * estimates.advantages)
 
-    def figures(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> dict[str, Any]:
+    def metrics(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> dict[str, Any]:
         if self._clip is None:
             return {}
         is_clipped = tf.abs(_ratio(outputs, reference) - 1) > schedules.value(self._clip)

@@ -5,9 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._tensors import Nest, unique, weighted_mean
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest, unique, weighted_mean
 from tfa_ext.estimators import Estimates
 from tfa_ext.networks.outputs import Outputs, require_network
 from tfa_ext.objectives.base import Objective
@@ -37,7 +37,7 @@ class Regression(Objective):
     def errors(self, outputs: Outputs, estimates: Estimates) -> tf.Tensor:
         return outputs.average(tf.abs(self.prediction(outputs) - estimates.returns))
 
-    def figures(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> dict[str, Any]:
+    def metrics(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> dict[str, Any]:
         def variance(values: tf.Tensor) -> tf.Tensor:
             values = outputs.average(values)
             centered = values - weighted_mean(values, estimates.weights)
@@ -97,7 +97,7 @@ class QuantileValue(ActionValue):
         return 2 * tf.reduce_mean(tf.where(errors < 0, 1 - levels, levels) * sizes, [-2, -1])
 
     def errors(self, outputs: Outputs, estimates: Estimates) -> tf.Tensor:
-        """That of the mean, as a chance that no one can predict is no reason to replay a step."""
+        """That of the mean, as noise that no one can predict is no reason to replay a step."""
         return tf.abs(outputs.average(self.prediction(outputs) - estimates.returns))
 
 

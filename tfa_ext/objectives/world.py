@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._tensors import Nest, dimensions, reshape_outer
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest, dimensions, reshape_outer
 from tfa_ext.distributions import Packed
 from tfa_ext.estimators import Estimates
 from tfa_ext.networks.dynamics import LATENT
@@ -47,7 +47,7 @@ class ObservationPrediction(_OfWorldModel):
             loss += tf.reduce_sum(tf.nn.sigmoid_cross_entropy_with_logits(allowed, logits), [1, 2])
         return _by_step(tf.reshape(loss, dimensions(steps.is_first)), outputs)
 
-    def figures(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> dict[str, Any]:
+    def metrics(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> dict[str, Any]:
         depths = [depth for depth in _MEASURED_STEPS if depth <= estimates.weights.shape[1]]
         squares, counts = _open_loop_errors(outputs, estimates.weights, depths[-1])
         errors = tf.where(
@@ -74,7 +74,7 @@ class RewardPrediction(_OfWorldModel):
 
 @configurable
 class EndPrediction(_OfWorldModel):
-    """The cross-entropy to the task's discount, which is 0 at a true end, not at a time limit."""
+    """The cross-entropy to the step's discount, which is 0 at a true end, not at a time limit."""
 
     def loss(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> tf.Tensor:
         logits = _outcomes(outputs).discount_logit

@@ -2,7 +2,7 @@
 
 import tfa_ext._libraries  # noqa: F401
 
-from tfa_ext.optimizers.base import Figures, Optimizer, Problem
+from tfa_ext.optimizers.base import Metrics, Optimizer, Problem
 from tfa_ext.optimizers.direct import Evolution, Gradient, Synchronization
 from tfa_ext.optimizers.guards import ClipStep, DoubleCheck, KlStop, LineSearch
 from tfa_ext.optimizers.loops import InSequence, Minibatches, MultiStep, Subsample
@@ -12,11 +12,11 @@ __all__ = [
     "ClipStep",
     "DoubleCheck",
     "Evolution",
-    "Figures",
     "Gradient",
     "InSequence",
     "KlStop",
     "LineSearch",
+    "Metrics",
     "Minibatches",
     "MultiStep",
     "NaturalGradient",

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfa_ext import _seeds
-from tfa_ext._errors import require
-from tfa_ext._tensors import Nest, dimensions
+from tfa_ext._core import seeding
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest, dimensions
 
 Vector = list[tf.Tensor]  # One tensor for each variable.
 
@@ -33,7 +33,7 @@ class Problem:
     variables: Sequence[tf.Variable]
     loss_fn: Callable[[Nest, tf.Tensor], tf.Tensor] | None = None
     arguments: Nest = ()
-    seed: tf.Tensor = dataclasses.field(default_factory=lambda: _seeds.as_pair(0))
+    seed: tf.Tensor = dataclasses.field(default_factory=lambda: seeding.as_pair(0))
     kl_fn: Callable[[Nest], tf.Tensor] | None = None
     curvature_fn: Callable[[Nest], tf.Tensor] | None = None
     sources: Sequence[tf.Variable] | None = None
@@ -80,7 +80,7 @@ class Problem:
         return dataclasses.replace(self, arguments=taken)
 
     def reseeded(self, index: int | tf.Tensor) -> "Problem":
-        return dataclasses.replace(self, seed=_seeds.fold(self.seed, index))
+        return dataclasses.replace(self, seed=seeding.fold(self.seed, index))
 
     def read(self) -> Vector:
         return [variable.read_value() for variable in self.variables]
@@ -128,7 +128,7 @@ class Problem:
         ]
 
 
-class Figures(NamedTuple):
+class Metrics(NamedTuple):
     """Float32 counts and sums over the inner steps of one step."""
 
     steps: Any = 0.0
@@ -136,11 +136,11 @@ class Figures(NamedTuple):
     gradient_norm: Any = 0.0  # Before clipping.
     halted: Any = 0.0  # Above zero once loops should stop.
 
-    def plus(self, other: "Figures") -> "Figures":
-        return Figures(*(mine + theirs for mine, theirs in zip(self, other)))
+    def plus(self, other: "Metrics") -> "Metrics":
+        return Metrics(*(mine + theirs for mine, theirs in zip(self, other)))
 
-    def as_tensors(self) -> "Figures":
-        return Figures(*(tf.cast(figure, tf.float32) for figure in self))
+    def as_tensors(self) -> "Metrics":
+        return Metrics(*(tf.cast(metric, tf.float32) for metric in self))
 
 
 class Optimizer(tf.Module):
@@ -157,17 +157,17 @@ class Optimizer(tf.Module):
     def build(self, variables: Sequence[tf.Variable]) -> None:
         """Creates any state. Call it once, before the first step and outside any graph."""
 
-    def move(self, problem: Problem) -> Figures:
+    def move(self, problem: Problem) -> Metrics:
         """Changes the variables. It must work in a graph with autograph off."""
         raise NotImplementedError
 
-    def step(self, problem: Problem) -> tuple[Vector, Figures]:
-        """Moves the variables, and returns new minus old for each, with the figures."""
+    def step(self, problem: Problem) -> tuple[Vector, Metrics]:
+        """Moves the variables, and returns new minus old for each, with the metrics."""
         missing = self.needs - problem.offers()
         require(not missing, f"{type(self).__name__} needs a problem with {sorted(missing)}.")
         start = problem.read()
-        figures = self.move(problem)
-        return problem.moved_since(start), figures.as_tensors()
+        metrics = self.move(problem)
+        return problem.moved_since(start), metrics.as_tensors()
 
 
 def constrained(variable: tf.Variable, value: tf.Tensor) -> tf.Tensor:
@@ -187,5 +187,5 @@ def unflatten(flat: tf.Tensor, like: Vector) -> Vector:
     return [tf.cast(tf.reshape(part, x.shape), x.dtype) for part, x in zip(parts, like)]
 
 
-def one_step(succeeded: tf.Tensor, gradient_norm: Any = 0.0) -> Figures:
-    return Figures(1.0, tf.cast(~succeeded, tf.float32), tf.where(succeeded, gradient_norm, 0.0))
+def one_step(succeeded: tf.Tensor, gradient_norm: Any = 0.0) -> Metrics:
+    return Metrics(1.0, tf.cast(~succeeded, tf.float32), tf.where(succeeded, gradient_norm, 0.0))

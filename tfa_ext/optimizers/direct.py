@@ -5,11 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _seeds, _stack, schedules
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
+from tfa_ext import _stack, schedules
+from tfa_ext._core import seeding
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
 from tfa_ext.optimizers.adam import FlatAdam
-from tfa_ext.optimizers.base import Figures, Optimizer, Problem, dot, one_step, unflatten
+from tfa_ext.optimizers.base import Metrics, Optimizer, Problem, dot, one_step, unflatten
 from tfa_ext.schedules import Count, Parameter, Schedule
 
 _KERAS = (tf.keras.optimizers.Optimizer, tf.keras.optimizers.legacy.Optimizer)
@@ -91,7 +92,7 @@ class Gradient(Optimizer):
         # For `tf.Module.variables`. A checkpoint finds them as slots, and refuses a second path.
         self._state = self._no_dependency(_state_of(self._keras, variables))
 
-    def move(self, problem: Problem) -> Figures:
+    def move(self, problem: Problem) -> Metrics:
         gradients = problem.gradients()
         norm = tf.sqrt(dot(gradients, gradients))
         if self._max_norm is not None:
@@ -148,12 +149,12 @@ class Evolution(Optimizer):
         require(samples >= 1, f"Evolution.samples must be at least 1, not {samples}.")
         self._scale, self._samples = scale, samples
 
-    def move(self, problem: Problem) -> Figures:
+    def move(self, problem: Problem) -> Metrics:
         start, loss, scale = problem.read(), problem.loss(), schedules.value(self._scale)
         size = sum(x.shape.num_elements() for x in start)
 
         def probe(i: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            noise = _seeds.normal([size], problem.reseeded(i).seed)
+            noise = seeding.normal([size], problem.reseeded(i).seed)
             problem.place(start, unflatten(noise, start), scale)
             gain = loss - problem.loss()
             return i + 1, total + tf.where(tf.math.is_nan(gain), 0.0, tf.sign(gain)) * noise
@@ -183,7 +184,7 @@ class Synchronization(Optimizer):
     def named_parts(self) -> dict[str, Any]:
         return {"wait": self._wait}
 
-    def move(self, problem: Problem) -> Figures:
+    def move(self, problem: Problem) -> Metrics:
         sources = list(problem.sources or ())
         require_matching(problem.variables, sources)
 
@@ -198,12 +199,12 @@ class Synchronization(Optimizer):
 
         if self._period == 1:
             copy()
-            return Figures(1.0)
+            return Metrics(1.0)
         is_due = self._wait <= 0
         tf.cond(is_due, copy, lambda: None)
         period = tf.cast(schedules.count(self._period), tf.int64)
         self._wait.assign(tf.where(is_due, period, self._wait) - 1)
-        return Figures(tf.cast(is_due, tf.float32))
+        return Metrics(tf.cast(is_due, tf.float32))
 
 
 def require_matching(targets: Sequence[tf.Variable], sources: Sequence[tf.Variable]) -> None:

@@ -9,9 +9,9 @@ from typing import Any, Literal
 import tensorflow as tf
 
 from tfa_ext import schedules
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext.optimizers.base import Figures, Problem, dot
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext.optimizers.base import Metrics, Problem, dot
 from tfa_ext.optimizers.loops import Wrapper
 from tfa_ext.schedules import Parameter
 
@@ -30,9 +30,9 @@ class ClipStep(Wrapper):
         schedules.require_not_negative(threshold, "ClipStep.threshold")
         self._threshold, self._mode = threshold, mode
 
-    def move(self, problem: Problem) -> Figures:
+    def move(self, problem: Problem) -> Metrics:
         start = problem.read()
-        figures = self.inner.move(problem)
+        metrics = self.inner.move(problem)
         deltas = [tf.cast(delta, tf.float32) for delta in problem.moved_since(start)]
         limit = schedules.value(self._threshold)
         if self._mode == "global_norm":
@@ -42,7 +42,7 @@ class ClipStep(Wrapper):
         else:
             deltas = [tf.clip_by_value(delta, -limit, limit) for delta in deltas]
         problem.place(start, [tf.cast(d, x.dtype) for d, x in zip(deltas, start)], 1.0)
-        return figures
+        return metrics
 
 
 @configurable
@@ -67,10 +67,10 @@ class LineSearch(Wrapper):
         schedules.require_not_negative(max_kl, "LineSearch.max_kl")
         self._iterations, self._factor, self._max_kl = iterations, factor, max_kl
 
-    def move(self, problem: Problem) -> Figures:
+    def move(self, problem: Problem) -> Metrics:
         start = problem.read()
         to_beat = tf.constant(math.inf) if self._max_kl is None else problem.loss()
-        figures = self.inner.move(problem)
+        metrics = self.inner.move(problem)
         deltas = problem.moved_since(start)
 
         def attempt(scale: Any, best: Any, lowest: Any, _: Any) -> tuple[Any, ...]:
@@ -90,7 +90,7 @@ class LineSearch(Wrapper):
             maximum_iterations=self._iterations + 1,
         )
         problem.place(start, deltas, best)
-        return figures.plus(Figures(skipped=tf.cast(has_moved & (best <= 0), tf.float32)))
+        return metrics.plus(Metrics(skipped=tf.cast(has_moved & (best <= 0), tf.float32)))
 
 
 @configurable
@@ -100,12 +100,12 @@ class DoubleCheck(Wrapper):
     def __init__(self, optimizer: Any) -> None:
         super().__init__(optimizer, ["loss"])
 
-    def move(self, problem: Problem) -> Figures:
+    def move(self, problem: Problem) -> Metrics:
         start, before = problem.read(), problem.loss()
-        figures = self.inner.move(problem)
+        metrics = self.inner.move(problem)
         fell = problem.loss() < before
         problem.write([tf.where(fell, new, old) for new, old in zip(problem.read(), start)])
-        return figures.plus(Figures(skipped=tf.cast(~fell, tf.float32)))
+        return metrics.plus(Metrics(skipped=tf.cast(~fell, tf.float32)))
 
 
 @configurable
@@ -120,9 +120,9 @@ class KlStop(Wrapper):
         schedules.require_not_negative(max_kl, "KlStop.max_kl")
         self._max_kl = max_kl
 
-    def move(self, problem: Problem) -> Figures:
+    def move(self, problem: Problem) -> Metrics:
         return tf.cond(
             problem.kl() <= schedules.value(self._max_kl),
             lambda: self.inner.move(problem).as_tensors(),
-            Figures(halted=1.0).as_tensors,
+            Metrics(halted=1.0).as_tensors,
         )

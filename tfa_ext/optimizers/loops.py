@@ -5,11 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _seeds, schedules
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._limits import require_within
-from tfa_ext.optimizers.base import Figures, Optimizer, Problem
+from tfa_ext import schedules
+from tfa_ext._core import seeding
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.limits import require_within
+from tfa_ext.optimizers.base import Metrics, Optimizer, Problem
 from tfa_ext.optimizers.direct import as_optimizer
 from tfa_ext.schedules import Count, Parameter
 
@@ -44,14 +45,14 @@ class MultiStep(Wrapper):
             require_within("An unrolled MultiStep's steps", steps, 1, _MOST_UNROLLED)
         self._steps, self._unroll = steps, unroll
 
-    def move(self, problem: Problem) -> Figures:
-        def once(i: Any) -> Figures:
+    def move(self, problem: Problem) -> Metrics:
+        def once(i: Any) -> Metrics:
             return self.inner.move(problem.reseeded(i))
 
         steps = schedules.count(self._steps)
         if not self._unroll:
             return _repeat(once, steps)
-        total = Figures()
+        total = Metrics()
         for i in range(steps):
             total = _unless_halted(total, once, i)
         return total
@@ -72,16 +73,16 @@ class Minibatches(Wrapper):
         self._epochs, self._count = epochs, count
         self.draws_rows |= count > 1
 
-    def move(self, problem: Problem) -> Figures:
+    def move(self, problem: Problem) -> Metrics:
         size, epochs = problem.size, schedules.count(self._epochs)
         if self._count == 1:
             return _repeat(lambda i: self.inner.move(problem.reseeded(i)), epochs)
         count = min(self._count, size) if isinstance(size, int) else tf.minimum(self._count, size)
         rows_each = (size + count - 1) // count
 
-        def epoch(i: tf.Tensor) -> Figures:
+        def epoch(i: tf.Tensor) -> Metrics:
             this = problem.reseeded(i)
-            order = _seeds.permutations(1, size, this.seed)[0]
+            order = seeding.permutations(1, size, this.seed)[0]
             table = tf.reshape(
                 tf.concat([order, order], 0)[: count * rows_each], [count, rows_each]
             )
@@ -109,7 +110,7 @@ class Subsample(Wrapper):
         schedules.require_not_negative(fraction or rows, "Subsample's share")
         self._fraction, self._rows, self.draws_rows = fraction, rows, True
 
-    def move(self, problem: Problem) -> Figures:
+    def move(self, problem: Problem) -> Metrics:
         size = problem.size
         require(isinstance(size, int), "Subsample needs a fixed batch size: drop the remainder.")
         rows = max(1, self._rows or int(self._fraction * size))
@@ -137,24 +138,24 @@ class InSequence(Optimizer):
     def named_parts(self) -> dict[str, Any]:
         return {"optimizers": self._optimizers}
 
-    def move(self, problem: Problem) -> Figures:
-        total = Figures()
+    def move(self, problem: Problem) -> Metrics:
+        total = Metrics()
         for i, optimizer in enumerate(self._optimizers):
             total = total.plus(optimizer.move(problem.reseeded(i)))
         return total
 
 
-def _repeat(once: Callable[[tf.Tensor], Figures], times: Any) -> Figures:
+def _repeat(once: Callable[[tf.Tensor], Metrics], times: Any) -> Metrics:
     if isinstance(times, int) and times == 1:
         return once(0)
     return tf.while_loop(
         lambda i, total: (i < times) & (total.halted <= 0),
         lambda i, total: (i + 1, total.plus(once(i))),
-        (tf.constant(0), Figures().as_tensors()),
+        (tf.constant(0), Metrics().as_tensors()),
     )[1]
 
 
-def _unless_halted(total: Figures, once: Callable[[int], Figures], i: int) -> Figures:
+def _unless_halted(total: Metrics, once: Callable[[int], Metrics], i: int) -> Metrics:
     if not tf.is_tensor(total.halted):
         return total.plus(once(i))
     return tf.cond(total.halted > 0, total.as_tensors, lambda: total.plus(once(i)).as_tensors())

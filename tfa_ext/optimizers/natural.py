@@ -6,9 +6,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfa_ext import schedules
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext.optimizers.base import Figures, Optimizer, Problem, flatten, one_step, unflatten
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext.optimizers.base import Metrics, Optimizer, Problem, flatten, one_step, unflatten
 from tfa_ext.schedules import Parameter
 
 
@@ -32,7 +32,7 @@ class NaturalGradient(Optimizer):
         schedules.require_not_negative(damping, "NaturalGradient.damping")
         self._max_kl, self._iterations, self._damping = max_kl, iterations, damping
 
-    def move(self, problem: Problem) -> Figures:
+    def move(self, problem: Problem) -> Metrics:
         start, gradient = problem.read(), flatten(problem.gradients())
 
         def damped_product(x: tf.Tensor) -> tf.Tensor:

@@ -11,10 +11,10 @@ from tf_agents.trajectories.policy_step import PolicyStep
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.utils import common
 
-from tfa_ext import _seeds
-from tfa_ext._errors import require
-from tfa_ext._names import FIRST, LAST
-from tfa_ext._tensors import (
+from tfa_ext._core import seeding
+from tfa_ext._core.constants import FIRST, LAST
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import (
     Nest,
     check,
     dimensions,
@@ -81,11 +81,12 @@ class NetworkPolicy(tf_policy.TFPolicy):
     the initial state, stand for equal shares.
 
     Attributes:
-      records_chances: whether a user has asked for the chance of each action that it takes.
+      records_probabilities: whether a user has asked for the probability of each action that it
+        takes.
       acts_in_graph: whether it is too much work to be worth translating to NumPy.
     """
 
-    records_chances = False
+    records_probabilities = False
     acts_in_graph = False
 
     def __init__(
@@ -98,13 +99,13 @@ class NetworkPolicy(tf_policy.TFPolicy):
         context: AgentContext | None = None,
     ) -> None:
         time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
-        layout, seed = ActionLayout(action_spec), _seeds.resolve(seed)
+        layout, seed = ActionLayout(action_spec), seeding.resolve(seed)
         if context is None:
             context = AgentContext(Preprocessing(None, None, False, 1), {}, records=False)
             splitter = observation_and_action_constraint_splitter
             context.preprocessing.build(time_step_spec, layout, splitter)
         if not network.is_built:
-            network.build(context.preprocessing.output_spec, layout, _seeds.derive(seed, POLICY))
+            network.build(context.preprocessing.output_spec, layout, seeding.derive(seed, POLICY))
         self._network, self._context, self._layout = network, context, layout
         inner = context.records_inner
         stateful = {POLICY: network, **context.companions}
@@ -129,8 +130,8 @@ class NetworkPolicy(tf_policy.TFPolicy):
             automatic_state_reset=False,
             observation_and_action_constraint_splitter=context.preprocessing.splitter,
         )
-        self._random = _seeds.generator(_seeds.derive(seed, "acting"))
-        self._salt = None if type(self) is NetworkPolicy else _seeds.Salt()  # Greedy: no draws.
+        self._random = seeding.generator(seeding.derive(seed, "acting"))
+        self._salt = None if type(self) is NetworkPolicy else seeding.Salt()  # Greedy: no draws.
         self.update = self._update  # `TFPolicy` refuses a subclass that overrides it.
         # `PolicySavedModelTrigger` exports the policy inside a `GreedyPolicy` too, and then writes
         # checkpoints of the bare one alone. With this edge they have the paths of both.
@@ -191,7 +192,7 @@ class NetworkPolicy(tf_policy.TFPolicy):
         return tf.nest.map_structure(tfp.distributions.Deterministic, action)
 
     def _seed(self, given: Any) -> Any:
-        return self._salt and _seeds.draw(self._random, self._salt, given)
+        return self._salt and seeding.draw(self._random, self._salt, given)
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any) -> PolicyStep:
         outer = dimensions(tf.convert_to_tensor(time_step.step_type))
@@ -255,7 +256,7 @@ class NetworkPolicy(tf_policy.TFPolicy):
             is_unset, fresh = tf.reduce_all(tf.equal(preference, 0), -1), scalarizer.shares()
             if self._context.records:
                 is_unset |= is_first
-                fresh = scalarizer.draw(dimensions(is_first), _seeds.fold(seed, -3))
+                fresh = scalarizer.draw(dimensions(is_first), seeding.fold(seed, -3))
             preference = where_rows(is_unset, fresh, preference)
         return TradeOff(preference, accrued)
 

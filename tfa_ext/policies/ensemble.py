@@ -6,9 +6,9 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext import _seeds
-from tfa_ext._configurable import configurable
-from tfa_ext._tensors import Nest, dimensions
+from tfa_ext._core import seeding
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.tensors import Nest, dimensions
 from tfa_ext.distributions import ActionDistribution, Categorical
 from tfa_ext.networks import EnsembleQNetwork
 from tfa_ext.networks.steps import Steps
@@ -39,7 +39,7 @@ class EnsemblePolicy(NetworkPolicy):
 
     def _choose(self, steps: Steps, state: Mapping[str, Nest], seed: Any) -> Choice:
         members = self._network.heads.count
-        drawn = tf.cast(_seeds.uniform(dimensions(steps.is_first), seed) * members, tf.int32)
+        drawn = tf.cast(seeding.uniform(dimensions(steps.is_first), seed) * members, tf.int32)
         member = tf.where(steps.is_first, tf.minimum(drawn, members - 1), state[EXPLORATION])
         chosen = tf.reshape(tf.one_hot(member, members), [-1, members, 1, 1])
         q = tf.reduce_sum(self._network(steps, ())[0].table * chosen, 1)

@@ -14,11 +14,11 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import policy_step
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext import _arms, _seeds
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._names import LAST
-from tfa_ext._tensors import Nest, dimensions, unwrapped
+from tfa_ext._core import arm_features, seeding
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.constants import LAST
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest, dimensions, unwrapped
 from tfa_ext.distributions import Categorical, joint, masks
 
 
@@ -81,21 +81,21 @@ class MaskedRandomPolicy(tf_policy.TFPolicy):
             "stationary_mask allows nothing: let it allow at least one action.",
         )
         self._per_arm = accepts_per_arm_features
-        self._random, self._salt = _seeds.generator(seed), _seeds.Salt()
+        self._random, self._salt = seeding.generator(seed), seeding.Salt()
 
     def _variables(self) -> list[tf.Variable]:
         return []
 
     def next_seed(self) -> tf.Tensor:
         """A seed, int32 [2], from the policy's own stream."""
-        return _seeds.draw(self._random, self._salt, None)
+        return seeding.draw(self._random, self._salt, None)
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any) -> policy_step.PolicyStep:
-        seed = _seeds.draw(self._random, self._salt, seed)
+        seed = seeding.draw(self._random, self._salt, seed)
         outer = dimensions(_step_type(time_step))
         observation, allowed = self._constraints(time_step)
         draws = [
-            _draw(spec, mask, outer, _seeds.fold(seed, i))
+            _draw(spec, mask, outer, seeding.fold(seed, i))
             for i, (spec, mask) in enumerate(zip(tf.nest.flatten(self.action_spec), allowed))
         ]
         action, log_probability = map(self._like_actions, zip(*draws))
@@ -105,7 +105,9 @@ class MaskedRandomPolicy(tf_policy.TFPolicy):
         info = self._blank_info(outer)
         if self._per_arm and policy_utils.has_chosen_arm_features(self.info_spec):
             arm = draws[0][0] - tf.nest.flatten(self.action_spec)[0].minimum
-            info = info._replace(chosen_arm_features=_arms.chosen(observation, arm, len(outer)))
+            info = info._replace(
+                chosen_arm_features=arm_features.chosen(observation, arm, len(outer))
+            )
         if self.emit_log_probability:
             info = policy_step.set_log_probability(info, log_probability)
         return policy_step.PolicyStep(action, policy_state, info)
@@ -133,8 +135,8 @@ class MaskedRandomPolicy(tf_policy.TFPolicy):
         combined = []
         for spec, dynamic, fixed in zip(tf.nest.flatten(self.action_spec), given, self._stationary):
             parts = [dynamic, None if fixed is None else _everywhere(fixed, outer)]
-            if self._per_arm and _arms.COUNT in observation:
-                arms = observation[_arms.COUNT]
+            if self._per_arm and arm_features.COUNT in observation:
+                arms = observation[arm_features.COUNT]
                 arms = tf.reshape(tf.cast(arms, tf.int32), [*outer, *[1] * (spec.shape.rank + 1)])
                 in_range = masks.within_range(spec)
                 parts.append((tf.range(in_range.shape[-1]) < arms) & in_range)
@@ -186,7 +188,7 @@ def _draw(
         components = list(range(len(outer), column.shape.rank))
         action = tf.cast(tf.cast(column, tf.int64) + low.astype(np.int64), spec.dtype)
         return action, tf.reduce_sum(distribution.log_prob(column), components)
-    unit = _seeds.uniform([*outer, *spec.shape], seed, tf.float64)
+    unit = seeding.uniform([*outer, *spec.shape], seed, tf.float64)
     # Working in halves, and from the middle, keeps a type's whole range from overflowing.
     if spec.dtype.is_floating:
         low, high = low.astype(np.float64), high.astype(np.float64)

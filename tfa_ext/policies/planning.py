@@ -7,12 +7,14 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext import _compilers, _seeds, returns, schedules
-from tfa_ext._calls import traced_once
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._limits import MOST_COPIES, MOST_IMAGINED_STEPS, require_within
-from tfa_ext._tensors import Nest, dimensions, reshape_outer, swap_outer, zero_rows
+from tfa_ext import returns, schedules
+from tfa_ext._core import seeding
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.limits import MOST_COPIES, MOST_IMAGINED_STEPS, require_within
+from tfa_ext._core.tensors import Nest, dimensions, reshape_outer, swap_outer, zero_rows
+from tfa_ext._runtime import compilers
+from tfa_ext._runtime.calls import traced_once
 from tfa_ext.distributions import ActionDistribution, Categorical, Gaussian, Packed
 from tfa_ext.networks.dynamics import LATENT, Dynamics, KnownDynamics
 from tfa_ext.networks.steps import Steps
@@ -20,7 +22,7 @@ from tfa_ext.policies.base import EXPLORATION, POLICY, AgentContext, Choice
 from tfa_ext.policies.sampling import SamplingPolicy
 from tfa_ext.schedules import Parameter
 
-_SPARE_CHANCE = 0.01  # Each choice keeps a little, so that a later round can still find it.
+_SPARE_PROBABILITY = 0.01  # Each choice keeps a little, so that a later round can still find it.
 
 
 class Plan(NamedTuple):
@@ -98,10 +100,10 @@ class PlanningPolicy(SamplingPolicy):
         if epsilon == action_noise == 0:
             self._salt = None
         if jit_compile:
-            _compilers.start_xla_quietly()
+            compilers.start_xla_quietly()
 
     def _seed(self, given: Any) -> Any:
-        return super()._seed(given) if self._salt else _seeds.as_pair(0)
+        return super()._seed(given) if self._salt else seeding.as_pair(0)
 
     def _exploration_spec(self) -> Nest:
         layout = self._layout
@@ -114,7 +116,7 @@ class PlanningPolicy(SamplingPolicy):
         mean = zero_rows(steps.is_first, mean)
         start = Plan(mean, tf.ones_like(mean), tf.zeros([*outer, *layout.in_range.shape]))
         present = prediction.extras[LATENT], steps.mask, steps.trade_off
-        plan = self._traced_search(start, present, _seeds.fold(seed, -4))
+        plan = self._traced_search(start, present, seeding.fold(seed, -4))
         center, radius = layout.center_and_radius()
         spread = tf.math.log(radius * plan.deviation[:, 0] + 1e-6)
         distribution = ActionDistribution(
@@ -129,7 +131,7 @@ class PlanningPolicy(SamplingPolicy):
         copies = tf.nest.map_structure(lambda x: tf.repeat(x, self._candidates, 0), present)
 
         def refit(number: tf.Tensor, plan: Plan) -> tuple[tf.Tensor, Plan]:
-            reals, preferences = self._draw(plan, _seeds.fold(seed, number))
+            reals, preferences = self._draw(plan, seeding.fold(seed, number))
             scores, choices = self._play(reals, preferences, *copies)
             scores = tf.where(tf.math.is_nan(scores), -np.inf, scores)
             best = tf.math.top_k(tf.reshape(scores, [-1, self._candidates]), self._elites).indices
@@ -142,7 +144,7 @@ class PlanningPolicy(SamplingPolicy):
             fitted = Plan(
                 mean,
                 tf.sqrt(variance),
-                tf.math.log(tf.reduce_mean(elite(choices), 1) + _SPARE_CHANCE),
+                tf.math.log(tf.reduce_mean(elite(choices), 1) + _SPARE_PROBABILITY),
             )
             return number + 1, Plan(*(tf.ensure_shape(x, y.shape) for x, y in zip(fitted, plan)))
 
@@ -154,11 +156,11 @@ class PlanningPolicy(SamplingPolicy):
         All rows of the batch get the same noise. The first candidate has the mean's floats.
         """
         shape = [self._candidates, self._horizon]
-        noise = _seeds.normal([*shape, plan.mean.shape[-1]], _seeds.fold(seed, 0))
+        noise = seeding.normal([*shape, plan.mean.shape[-1]], seeding.fold(seed, 0))
         noise *= (np.arange(self._candidates) > 0).astype(np.float32).reshape(-1, 1, 1)
         limit = np.where(self._layout.is_bounded, 1, np.inf).astype(np.float32)
         reals = plan.mean[:, tf.newaxis] + plan.deviation[:, tf.newaxis] * noise
-        uniform = _seeds.uniform([*shape, *plan.logits.shape[2:]], _seeds.fold(seed, 1))
+        uniform = seeding.uniform([*shape, *plan.logits.shape[2:]], seeding.fold(seed, 1))
         preferences = plan.logits[:, tf.newaxis] - tf.math.log(-tf.math.log(uniform + 1e-20))
         rows = dimensions(plan.mean)[0] * self._candidates
         return reshape_outer((tf.clip_by_value(reals, -limit, limit), preferences), 2, [rows])

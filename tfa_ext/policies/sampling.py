@@ -1,4 +1,4 @@
-"""Exploration by chance: sampling at a temperature, epsilon, and noise on actions or weights."""
+"""Random exploration: sampling at a temperature, epsilon, and noise on actions or weights."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -6,10 +6,11 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext import _seeds, schedules
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._tensors import Nest, dimensions
+from tfa_ext import schedules
+from tfa_ext._core import seeding
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest, dimensions
 from tfa_ext.distributions import ActionDistribution, Categorical, Packed
 from tfa_ext.distributions.families import pick
 from tfa_ext.networks.steps import Steps
@@ -35,11 +36,12 @@ class SamplingPolicy(NetworkPolicy):
 
     Args:
       temperature: divides logits and multiplies deviations; 0 is greedy.
-      epsilon: the chance that each discrete component is replaced by a uniform allowed value.
+      epsilon: the probability that each discrete component is replaced by a uniform allowed value.
       action_noise: the deviation of noise added to floats, in units of half their range.
       weight_noise: the deviation of noise added to the trainable weights for one call.
-      longest_repeat: above 1, a value that epsilon picks is held for n steps or more with chance
-        1 / n, up to this many, while it stays allowed. That reaches far-off states much sooner.
+      longest_repeat: above 1, a value that epsilon picks is held for n steps or more with
+        probability 1 / n, up to this many, while it stays allowed. That reaches far-off states much
+        sooner.
     """
 
     def __init__(
@@ -93,7 +95,7 @@ class SamplingPolicy(NetworkPolicy):
         return {"value": spec, "left": spec} if self._longest_repeat > 1 else ()
 
     def _choose(self, steps: Steps, state: Mapping[str, Nest], seed: Any) -> Choice:
-        distribution, after = self._predict(steps, state.get(POLICY, ()), _seeds.fold(seed, 0))
+        distribution, after = self._predict(steps, state.get(POLICY, ()), seeding.fold(seed, 0))
         sample, held = self._explore(distribution, steps, state, seed)
         return Choice(distribution, sample, {POLICY: after, EXPLORATION: held})
 
@@ -101,25 +103,25 @@ class SamplingPolicy(NetworkPolicy):
         self, distribution: ActionDistribution, steps: Steps, state: Mapping[str, Nest], seed: Any
     ) -> tuple[Packed, Nest]:
         """The sample, and the state of any values that are being held."""
-        seeds = {i: _seeds.fold(seed, i) for i in range(1, 5)}
+        seeds = {i: seeding.fold(seed, i) for i in range(1, 5)}
         if self._temperature == 0:
             choices, reals = distribution.mode()
         else:
             choices, reals = distribution.sample(seeds[1], self._spread(self._temperature))
         held: Nest = ()
         if self._epsilon != 0:
-            coins = _seeds.uniform(dimensions(choices), seeds[2])
+            coins = seeding.uniform(dimensions(choices), seeds[2])
             explores = coins < self._spread(self._epsilon).choices
             uniform = distribution.choices.any_allowed(seeds[3])
             if self._longest_repeat > 1:
                 held = self._hold(
-                    steps, state[EXPLORATION], explores, uniform, _seeds.fold(seed, 5)
+                    steps, state[EXPLORATION], explores, uniform, seeding.fold(seed, 5)
                 )
                 explores, uniform = held["left"] > 0, held["value"]
             choices = tf.where(explores, uniform, choices)
         if self._action_noise != 0:
             scale = self._spread(self._action_noise).reals * self._layout.center_and_radius()[1]
-            noise = scale * _seeds.normal(dimensions(reals), seeds[4])
+            noise = scale * seeding.normal(dimensions(reals), seeds[4])
             reals = distribution.reals.to_sample(distribution.reals.to_action(reals) + noise)
         return Packed(choices, reals), held
 
@@ -128,10 +130,10 @@ class SamplingPolicy(NetworkPolicy):
         goes_on = (held["left"] > 1) & ~steps.is_first[:, tf.newaxis]
         if tf.is_tensor(steps.mask):
             goes_on &= pick(tf.cast(steps.mask, tf.float32), held["value"]) > 0
-        chance = tf.maximum(
-            _seeds.uniform(dimensions(fresh), seed), 1 / (self._longest_repeat + 0.5)
+        probability = tf.maximum(
+            seeding.uniform(dimensions(fresh), seed), 1 / (self._longest_repeat + 0.5)
         )
-        length = tf.where(starts, tf.cast(1 / chance, tf.int32), 0)
+        length = tf.where(starts, tf.cast(1 / probability, tf.int32), 0)
         return {
             "value": tf.where(goes_on, held["value"], fresh),
             "left": tf.where(goes_on, held["left"] - 1, length),
@@ -156,7 +158,7 @@ class SamplingPolicy(NetworkPolicy):
         shaken = self._network.trainable_variables if self._weight_noise != 0 else ()
         clean = [variable.read_value() for variable in shaken]
         for i, variable in enumerate(shaken):
-            noise = _seeds.normal(variable.shape, _seeds.fold(seed, i))
+            noise = seeding.normal(variable.shape, seeding.fold(seed, i))
             variable.assign(clean[i] + schedules.value(self._weight_noise) * noise)
         prediction, after = self._network(steps, state)
         for variable, value in zip(shaken, clean):

@@ -7,11 +7,12 @@ import tensorflow as tf
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext import _arms, _seeds, schedules
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._limits import MOST_COPIES, require_within
-from tfa_ext._tensors import Nest, dimensions, unwrapped, where_rows
+from tfa_ext import schedules
+from tfa_ext._core import arm_features, seeding
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.limits import MOST_COPIES, require_within
+from tfa_ext._core.tensors import Nest, dimensions, unwrapped, where_rows
 from tfa_ext.distributions import ActionDistribution, Categorical, Packed
 from tfa_ext.networks.draws import Draws
 from tfa_ext.networks.steps import Steps
@@ -31,7 +32,7 @@ class DropoutThompsonPolicy(NetworkPolicy):
     """The best allowed action under one dropout draw of the Q network.
 
     Each batch row has its own draw. Only dropout is switched on: batch normalisation and every
-    other layer act as in evaluation. `distribution()` gives the chance that each action wins.
+    other layer act as in evaluation. `distribution()` gives the probability that each action wins.
     See Gal and Ghahramani (2016), Dropout as a Bayesian Approximation.
 
     Args:
@@ -39,15 +40,16 @@ class DropoutThompsonPolicy(NetworkPolicy):
         `dropout_layer_params`, or a model that gives Q values and has `Dropout` layers.
       period: how many steps a draw lasts, or "episode". Every episode starts with a new draw.
       rate: replaces the layers' own rates when acting; may be a schedule.
-      draws: how many masks stand behind chances and statistics. These are exact if the network
-        has no more masks than that, and are otherwise estimated from so many fresh draws.
+      draws: how many masks stand behind probabilities and statistics. These are exact if the
+        network has no more masks than that, and are otherwise estimated from so many fresh draws.
       emit_q_statistics: report `q_mean` and `q_std` over the masks in the policy info, each
         [B, n] for a scalar action and [B, components, n] otherwise.
       emit_log_probability: report `log_probability`, [B], of the whole action that was taken.
-        An estimate counts the draw that acted among the `draws`. So it is the true chance of that
-        action given those draws, and never 0.
-      floor: the share of steps that take a uniform allowed action, so that each of n has a chance
-        of at least floor / n. Logs can judge only policies whose actions had some chance.
+        An estimate counts the draw that acted among the `draws`. So it is the true probability of
+        that action given those draws, and never 0.
+      floor: the share of steps that take a uniform allowed action, so that each of n has a
+        probability of at least floor / n. Logs can judge only policies whose actions had a
+        probability above 0.
       accepts_per_arm_features: observations have TF-Agents' `per_arm` entry. All arms of a step
         then share its draw. Those from `num_actions` on are never taken.
       info_spec: a stock bandit agent's `policy.info_spec`. The info then has that form, with its
@@ -82,10 +84,11 @@ class DropoutThompsonPolicy(NetworkPolicy):
             "info_spec is for a stock bandit agent: give its policy.info_spec.",
         )
         require(not (self._form and emit_q_statistics), "info_spec has no place for Q statistics.")
-        self.records_chances = emit_log_probability or bool(self._in_form("log_probability"))
+        self.records_probabilities = emit_log_probability or bool(self._in_form("log_probability"))
         require(
-            period == 1 or not self.records_chances,
-            "Under a held draw, an action's chance depends on the steps before: set period to 1.",
+            period == 1 or not self.records_probabilities,
+            "Under a held draw, an action's probability depends on the steps before: set period to "
+            "1.",
         )
         network = as_q_network(q_network)
         require("action_value" in network.gives, "DropoutThompsonPolicy needs a Q network.")
@@ -98,7 +101,9 @@ class DropoutThompsonPolicy(NetworkPolicy):
         )
         super().__init__(time_step_spec, action_spec, network, splitter, seed, context)
         if accepts_per_arm_features:
-            _arms.spec_of_one(self.time_step_spec.observation, self.action_spec)  # It checks them.
+            arm_features.spec_of_one(
+                self.time_step_spec.observation, self.action_spec
+            )  # It checks them.
         require(
             not (network.heads.scalarizer and emit_q_statistics),
             "Q statistics need a scalar reward.",
@@ -123,7 +128,9 @@ class DropoutThompsonPolicy(NetworkPolicy):
         shape = self._layout.in_range.shape
         spec = tf.TensorSpec(shape[1:] if shape[0] == 1 else shape)
         specs = {"q_mean": spec, "q_std": spec} if self._emit_q_statistics else {}
-        return specs | ({"log_probability": tf.TensorSpec([])} if self.records_chances else {})
+        return specs | (
+            {"log_probability": tf.TensorSpec([])} if self.records_probabilities else {}
+        )
 
     def _arranged(self, info: Nest, rows: Any = None) -> Nest:
         if not self._form:
@@ -144,38 +151,38 @@ class DropoutThompsonPolicy(NetworkPolicy):
         choices, info = prediction.distribution.choices, {}
         winner = taken = choices.mode()
         if self._floor != 0:
-            coins = _seeds.uniform([dimensions(winner)[0], 1], _seeds.fold(seed, -4))
-            uniform = choices.any_allowed(_seeds.fold(seed, -5))
+            coins = seeding.uniform([dimensions(winner)[0], 1], seeding.fold(seed, -4))
+            uniform = choices.any_allowed(seeding.fold(seed, -5))
             taken = tf.where(coins < schedules.value(self._floor), uniform, winner)
         if self._emit_q_statistics:
-            statistics = self._draws.statistics(steps, memory, _seeds.fold(seed, -2))
+            statistics = self._draws.statistics(steps, memory, seeding.fold(seed, -2))
             for name, x in zip(("q_mean", "q_std"), statistics):
                 info[name] = x[:, 0] if x.shape[1] == 1 else x
-        if self.records_chances:
-            winners, chances = self._winners(steps, memory, _seeds.fold(seed, -6))
+        if self.records_probabilities:
+            winners, probabilities = self._winners(steps, memory, seeding.fold(seed, -6))
             if not self._draws.is_exact:
                 winners = tf.concat([winner[tf.newaxis], winners[1:]], 0)
             wins = tf.cast(tf.reduce_all(tf.equal(winners, taken), -1), tf.float32)
-            share = tf.reduce_sum(wins * chances[:, tf.newaxis], 0)
+            share = tf.reduce_sum(wins * probabilities[:, tf.newaxis], 0)
             uniform = tf.exp(tf.reduce_sum(choices.uniform().log_prob(taken), -1))
             info["log_probability"] = tf.math.log(tf.minimum(self._floored(share, uniform), 1.0))
         if self._in_form("chosen_arm_features"):
-            info["chosen_arm_features"] = _arms.chosen(steps.observation, taken[:, 0])
+            info["chosen_arm_features"] = arm_features.chosen(steps.observation, taken[:, 0])
         after = {POLICY: after, EXPLORATION: held}
         return Choice(prediction.distribution, Packed(taken), after, info)
 
     def _describe(self, steps: Steps, state: Mapping[str, Nest], choice: Choice) -> Nest:
-        winners, chances = self._winners(steps, state.get(POLICY, ()), self._seed(None))
-        wins = tf.one_hot(winners, self._layout.width) * tf.reshape(chances, [-1, 1, 1, 1])
+        winners, probabilities = self._winners(steps, state.get(POLICY, ()), self._seed(None))
+        wins = tf.one_hot(winners, self._layout.width) * tf.reshape(probabilities, [-1, 1, 1, 1])
         uniform = tf.nn.softmax(choice.distribution.choices.uniform().logits)
         shares = self._floored(tf.reduce_sum(wins, 0), uniform)
         choices = Categorical.masked(tf.math.log(shares), shares > 0)
         return ActionDistribution(choices).to_tfp(self._layout)
 
     def _winners(self, steps: Steps, state: Nest, seed: Any) -> tuple[tf.Tensor, Any]:
-        """The best allowed action under each mask, [K, B, C], and the masks' chances, [K]."""
-        q, chances = self._draws.q_values(steps, state, seed)
-        return Categorical.masked(q, steps.mask).mode(), chances
+        """The best allowed action under each mask, [K, B, C], and the masks' probabilities, [K]."""
+        q, probabilities = self._draws.q_values(steps, state, seed)
+        return Categorical.masked(q, steps.mask).mode(), probabilities
 
     def _floored(self, share: tf.Tensor, uniform: tf.Tensor) -> tf.Tensor:
         floor = schedules.value(self._floor)

@@ -10,10 +10,10 @@ from tf_agents.trajectories.policy_step import PolicyStep
 from tf_agents.trajectories.time_step import TimeStep
 from tf_agents.utils.nest_utils import flatten_up_to
 
-from tfa_ext import _seeds
-from tfa_ext._errors import require
-from tfa_ext._names import LAST
-from tfa_ext._tensors import Nest, check, unwrapped
+from tfa_ext._core import seeding
+from tfa_ext._core.constants import LAST
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest, check, unwrapped
 from tfa_ext.distributions.families import pick
 from tfa_ext.policies.base import NetworkPolicy
 from tfa_ext.policies.masked_random import MaskedRandomPolicy
@@ -47,7 +47,7 @@ class WarmupPolicy(tf_policy.TFPolicy):
         )
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any) -> PolicyStep:
-        other = None if seed is None else _seeds.fold(_seeds.as_pair(seed), -2)
+        other = None if seed is None else seeding.fold(seeding.as_pair(seed), -2)
         if isinstance(self._guide, py_policy.PyPolicy):
             action = self._from_python(time_step)
         else:

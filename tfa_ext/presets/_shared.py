@@ -5,7 +5,7 @@ from typing import Any
 
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext._tensors import Nest
+from tfa_ext._core.tensors import Nest
 from tfa_ext.agents import ModularAgent, Stage
 from tfa_ext.estimators import Estimator
 from tfa_ext.networks import ActionValueNetwork, Network, QTableNetwork, Trunk

@@ -1,4 +1,4 @@
-"""Contextual bandits: tasks in which an action has no effect beyond its own reward."""
+"""Contextual bandits: environments in which an action has no effect beyond its own reward."""
 
 import functools
 from collections.abc import Callable
@@ -6,9 +6,9 @@ from typing import Any
 
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext import _arms
-from tfa_ext._configurable import configurable
-from tfa_ext._tensors import Nest
+from tfa_ext._core import arm_features
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.tensors import Nest
 from tfa_ext.agents import ModularAgent
 from tfa_ext.estimators import Estimator
 from tfa_ext.networks import Network, Preprocessing, PriorDropoutQNetwork, Trunk
@@ -42,7 +42,10 @@ def thompson_bandit(
     one trunk rates every arm, and they are not normalised by default, as each place in the list
     would get its own statistics. `floor` and `emit_log_probability` are `DropoutThompsonPolicy`'s.
     """
-    per_arm, is_whole = _arms.are_in(time_step_spec.observation), isinstance(network, Network)
+    per_arm, is_whole = (
+        arm_features.are_in(time_step_spec.observation),
+        isinstance(network, Network),
+    )
     network = network or Trunk(activation="relu", orthogonal=False)
     policy = {"floor": floor, "emit_log_probability": emit_log_probability}
     return ModularAgent(

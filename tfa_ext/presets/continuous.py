@@ -16,9 +16,9 @@ from tf_agents.networks.network import Network as Stock
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext._configurable import configurable
-from tfa_ext._limits import require_within
-from tfa_ext._tensors import Nest
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.limits import require_within
+from tfa_ext._core.tensors import Nest
 from tfa_ext.agents import ModularAgent, Stage
 from tfa_ext.distributions import ActionLayout
 from tfa_ext.estimators import Estimator, GreedyBootstrap, SoftBootstrap

@@ -5,8 +5,8 @@ from typing import Any
 
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext._configurable import configurable
-from tfa_ext._tensors import Nest
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.tensors import Nest
 from tfa_ext.agents import ModularAgent, Stage
 from tfa_ext.estimators import Estimator, ValueBootstrap
 from tfa_ext.networks import Network, PolicyNetwork, Preprocessing, StateValueNetwork

@@ -7,9 +7,9 @@ from typing import Any
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._tensors import Nest
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest
 from tfa_ext.agents import ModularAgent, Stage, rewards
 from tfa_ext.distributions import ActionLayout
 from tfa_ext.estimators import Estimator, GreedyBootstrap, ValueBootstrap
@@ -141,7 +141,7 @@ def cql(
 
     Rewards are scaled, and `conservatism` is the penalty's weight in units of a usual step's
     reward. More of it keeps closer to the logged policy. Vector rewards keep their own units.
-    `epsilon` is for going on online. See Kumar et al. (2020).
+    `epsilon` is for continuing online. See Kumar et al. (2020).
     """
     ActionLayout(tensor_spec.from_spec(action_spec)).require_discrete("cql", "use iql")
     require(conservatism >= 0, f"cql.conservatism cannot be {conservatism}.")

@@ -6,9 +6,9 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._tensors import Nest
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest
 from tfa_ext.agents import ModularAgent
 from tfa_ext.estimators import Estimator, ValueBootstrap, VTrace
 from tfa_ext.estimators.estimator import PerReward

@@ -12,9 +12,9 @@ from typing import Any, Literal
 
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._tensors import Nest
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest
 from tfa_ext.agents import ModularAgent
 from tfa_ext.estimators import Estimator, GreedyBootstrap, Retrace, ValueBootstrap
 from tfa_ext.estimators.estimator import PerReward
@@ -156,7 +156,7 @@ def deep_thompson_dqn(
 
     `network` is a `PriorDropoutQNetwork`, or its trunk: a model must give features, not Q values.
     Each mask's return follows the data while that is greedy under the mask. One-step targets are
-    unsteady on control tasks, and plain sums of rewards mix up the masks' policies.
+    unsteady on control environments, and plain sums of rewards mix up the masks' policies.
     """
     return q_agent(
         (time_step_spec, action_spec),

@@ -1,4 +1,4 @@
-"""Presets that learn a model of the task from replayed sequences, and act by what it imagines."""
+"""Presets that learn a world model from replayed sequences, and act by what it imagines."""
 
 import functools
 from collections.abc import Callable
@@ -7,8 +7,8 @@ from typing import Any
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
-from tfa_ext._configurable import configurable
-from tfa_ext._tensors import Nest
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.tensors import Nest
 from tfa_ext.agents import Imagination, ModularAgent, Stage
 from tfa_ext.distributions import ActionLayout
 from tfa_ext.estimators import Estimator, ValueBootstrap

@@ -6,12 +6,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from tfa_ext import _pieces
-from tfa_ext._archives import Bulk, copy_into
-from tfa_ext._errors import require
-from tfa_ext._limits import require_room
-from tfa_ext._names import LAST
-from tfa_ext._transitions import is_transition
+from tfa_ext._core.constants import LAST
+from tfa_ext._core.errors import require
+from tfa_ext._core.limits import require_room
+from tfa_ext._core.transitions import is_transition
+from tfa_ext._files import replay_pieces
+from tfa_ext._files.archives import Bulk, copy_into
 from tfa_ext.replay import streams
 from tfa_ext.replay.rows import RowFormat
 
@@ -81,7 +81,7 @@ class Memory:
         raise NotImplementedError
 
     def open(self, folder: Path | None = None) -> None:
-        """Called before a run in `folder` begins or goes on."""
+        """Called before a run in `folder` begins or resumes."""
 
     def close(self) -> None:
         """Called when it ends."""
@@ -129,7 +129,7 @@ class Ring(Memory):
         self._count = 0  # Rows ever added.
         self._forgotten = 0  # Rows that were already overwritten when the ring last grew.
         self._width, self._width_since = 0, 0  # The present B, and the first row that had it.
-        self._piece_names, self._settled = _pieces.PieceNames(), 0  # Rows saved for good.
+        self._piece_names, self._settled = replay_pieces.PieceNames(), 0  # Rows saved for good.
         self._allocate(self.capacity)
 
     def add(self, rows: np.ndarray, is_new_source: bool = False) -> None:
@@ -146,7 +146,7 @@ class Ring(Memory):
     def get_state(self) -> dict[str, Any]:
         used = min(self._count, self.capacity)
         rows: Any = self._raw[:used].view(np.uint8)
-        if self.is_on_policy or len(rows) < _pieces.FEWEST_PIECES * _pieces.PIECE_BYTES:
+        if self.is_on_policy or len(rows) < replay_pieces.FEWEST_PIECES * replay_pieces.PIECE_BYTES:
             rows = rows.view(Bulk)
         else:
             changed = np.array([self._settled, self._count, self.capacity]) * self._raw.itemsize
@@ -164,7 +164,11 @@ class Ring(Memory):
         capacity, self._count, self._width, self._width_since, self._forgotten = state["sizes"]
         if capacity != self.capacity:
             self._allocate(capacity)
-        used, self._piece_names, self._settled = len(state["strides"]), _pieces.PieceNames(), 0
+        used, self._piece_names, self._settled = (
+            len(state["strides"]),
+            replay_pieces.PieceNames(),
+            0,
+        )
         copy_into(self._raw[:used].view(np.uint8), state["rows"])
         copy_into(self._strides[:used], state["strides"])
         self._random.bit_generator.state = state["random"]

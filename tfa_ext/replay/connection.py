@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from tfa_ext import _stack
-from tfa_ext._errors import InputError, require
+from tfa_ext._core.errors import InputError, require
 from tfa_ext.replay import loopback
 
 _Result = TypeVar("_Result")

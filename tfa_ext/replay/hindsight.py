@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import InputError, require
-from tfa_ext._names import FIRST, LAST
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.constants import FIRST, LAST
+from tfa_ext._core.errors import InputError, require
 from tfa_ext.replay.base import Window
 from tfa_ext.replay.rows import RowFormat
 from tfa_ext.replay.transforms import Episodes, Transform
@@ -33,7 +33,7 @@ class Hindsight(Transform):
     Args:
       share: of the windows that get a new goal.
       compute_reward, compute_terminated: functions of (achieved_goal, desired_goal, info), for one
-        step or for a batch. By default, the task's own methods.
+        step or for a batch. By default, the environment's own methods.
     """
 
     def __init__(
@@ -77,7 +77,8 @@ class Hindsight(Transform):
         reward, terminated = functions
         require(
             reward,
-            "Hindsight needs compute_reward: give the task that method and UpdateSchedule the "
+            "Hindsight needs compute_reward: give the environment that method and UpdateSchedule "
+            "the "
             "environment, or give Hindsight the function.",
         )
         self._reward = _ForBatches(reward)
@@ -145,7 +146,7 @@ class Hindsight(Transform):
         require(
             is_other.mean() <= 0.02 or is_other.sum() < 2,
             f"compute_reward gives {computed[is_other][:1]} for a step that paid "
-            f"{paid[is_other][:1]}: let it include all that the task and its wrappers pay.",
+            f"{paid[is_other][:1]}: let it include all that the environment and its wrappers pay.",
         )
         if self._terminated is None:
             is_reached = computed == self._reward(desired, desired)
@@ -203,7 +204,7 @@ class _ForBatches:
             each = np.array([self._function(*pair, {}) for pair in pairs], np.float32).reshape(size)
         except KeyError as error:
             raise InputError(
-                f"Hindsight stores no info, but the task reads {error} of it."
+                f"Hindsight stores no info, but the environment reads {error} of it."
             ) from None
         except (ValueError, IndexError):
             if whole is None:

@@ -8,9 +8,9 @@ import tensorflow as tf
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import InputError, require
-from tfa_ext._names import LAST
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.constants import LAST
+from tfa_ext._core.errors import InputError, require
 from tfa_ext.replay.connection import Connection, ItemWriter
 from tfa_ext.replay.rows import RowFormat
 from tfa_ext.replay.windows import WindowCutter

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
 from tfa_ext.replay.base import Sample, Unit, Window
 from tfa_ext.replay.rows import RowFormat
 from tfa_ext.replay.uniform import UniformMemory
@@ -60,9 +60,9 @@ class PrioritizedMemory(UniformMemory):
         weights = self.importance(self._tree.leaves[keys % self.capacity])
         return Sample(self._take(numbers), weights, keys, numbers)
 
-    def importance(self, chances: np.ndarray) -> np.ndarray:
+    def importance(self, probabilities: np.ndarray) -> np.ndarray:
         """Weights, [batches, B], from anything proportional to the probabilities."""
-        weights = chances ** -float(value(self._beta))
+        weights = probabilities ** -float(value(self._beta))
         return (weights / weights.max(1, keepdims=True)).astype(np.float32)
 
     def bounded(self, errors: np.ndarray) -> np.ndarray:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
-from tfa_ext._names import LAST
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.constants import LAST
+from tfa_ext._core.errors import require
 from tfa_ext.replay import streams
 from tfa_ext.replay.base import Ring, Sample, Unit, Window, padded_length
 from tfa_ext.replay.rows import RowFormat

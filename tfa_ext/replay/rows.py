@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories.trajectory import Trajectory
 
-from tfa_ext._errors import InputError, require
-from tfa_ext._tensors import unwrapped
+from tfa_ext._core.errors import InputError, require
+from tfa_ext._core.tensors import unwrapped
 
 LOG_PROBABILITY = "log_probability"
 _WORD = 4

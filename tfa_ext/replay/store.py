@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tfa_ext import _paths
-from tfa_ext._configurable import configurable
-from tfa_ext._errors import require
+from tfa_ext._core.configurable import configurable
+from tfa_ext._core.errors import require
+from tfa_ext._files import filesystem
 from tfa_ext.config import bindings
 from tfa_ext.replay.connection import Connection, import_reverb, start_server
 
@@ -38,7 +38,7 @@ class ReverbStore:
         import_reverb()
         require(not (address and port), "port is for a server that the run starts: drop one.")
         self.address, self._port, self.wait_seconds = address, port, wait_seconds
-        settings = json.dumps([name, bindings.settings()], sort_keys=True)
+        settings = json.dumps([name, bindings.present()], sort_keys=True)
         self._run = hashlib.sha256(settings.encode()).hexdigest()[:12]
         self._server: Any = None
         self._allows_network = allow_network
@@ -50,7 +50,7 @@ class ReverbStore:
     def connect(self, tables: Sequence[Any], folder: Path | None) -> Connection:
         """A server that this starts keeps its checkpoints in `folder`/replay."""
         if self.address is None:
-            folder = folder and self._links.enter_context(_paths.literal(folder))
+            folder = folder and self._links.enter_context(filesystem.literal(folder))
             self._server = start_server(
                 tables, self._port, folder and folder / "replay", self._allows_network
             )

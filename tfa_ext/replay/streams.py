@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tfa_ext import _transitions
-from tfa_ext._errors import require
-from tfa_ext._names import FIRST, LAST
-from tfa_ext._transitions import Bootstrapping
+from tfa_ext._core import transitions
+from tfa_ext._core.constants import FIRST, LAST
+from tfa_ext._core.errors import require
+from tfa_ext._core.transitions import Bootstrapping
 
 _USUAL = Bootstrapping()
 
@@ -19,16 +19,16 @@ def joined(parts: list[np.ndarray]) -> np.ndarray:
 def close_abandoned(rows: np.ndarray) -> None:
     """Turns each abandoned row into a boundary row, in place. The newest row is not judged."""
     types, next_types = rows["step_type"], rows["next_step_type"]
-    is_step = _transitions.is_transition(types[:-1], next_types[:-1], types[1:])
+    is_step = transitions.is_transition(types[:-1], next_types[:-1], types[1:])
     _make_boundaries(rows[:-1], ~is_step & (types[:-1] != LAST))
 
 
 def count_unmarked_ends(rows: np.ndarray, bootstrapping: Bootstrapping) -> int:
     """How many episodes end without a boundary row. Refuses any whose return needs one."""
     types = rows["step_type"]
-    lacks = _transitions.lacks_final_observation(types[:-1], rows["next_step_type"][:-1], types[1:])
+    lacks = transitions.lacks_final_observation(types[:-1], rows["next_step_type"][:-1], types[1:])
     is_needed = lacks & bootstrapping.applies(rows["discount"][:-1])
-    require(not is_needed.any(), _transitions.NO_FINAL_OBSERVATION)
+    require(not is_needed.any(), transitions.NO_FINAL_OBSERVATION)
     return int(np.count_nonzero(lacks))
 
 

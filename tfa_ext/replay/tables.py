@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext._errors import InputError, require
-from tfa_ext._names import LAST
+from tfa_ext._core.constants import LAST
+from tfa_ext._core.errors import InputError, require
 from tfa_ext.replay.base import Memory, Sample, Unit, Window
 from tfa_ext.replay.connection import Connection, ItemWriter, StreamWriter, import_reverb
 from tfa_ext.replay.prioritized import PrioritizedMemory
@@ -173,8 +173,10 @@ class ReplayTable(TableMemory):
         self._sampled += count
         if not self.wants_errors:
             return Sample(rows)
-        keys, chances = (x.numpy().reshape(batches, size) for x in (info.key, info.probability))
-        return Sample(rows, self.local.importance(chances), keys)
+        keys, probabilities = (
+            x.numpy().reshape(batches, size) for x in (info.key, info.probability)
+        )
+        return Sample(rows, self.local.importance(probabilities), keys)
 
     def update_priorities(self, keys: np.ndarray, errors: np.ndarray) -> None:
         priorities = self.local.bounded(errors)  # One infinity would break the table for good.

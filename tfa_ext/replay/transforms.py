@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfa_ext._names import LAST
+from tfa_ext._core.constants import LAST
 from tfa_ext.replay.base import Window
 from tfa_ext.replay.rows import RowFormat
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfa_ext._names import LAST
+from tfa_ext._core.constants import LAST
 from tfa_ext.replay import streams
 
 

@@ -2,15 +2,15 @@
 
 import tfa_ext._libraries  # noqa: F401
 
+from tfa_ext.evaluation.evaluator import Evaluator
+from tfa_ext.evaluation.front import Front
+from tfa_ext.evaluation.recording import record
+from tfa_ext.export.saved_model import export_policy
+from tfa_ext.loops.base import Loop
+from tfa_ext.loops.overlap import OverlappedLoop
+from tfa_ext.loops.schedule import UpdateSchedule
+from tfa_ext.runs.loading import load_run
 from tfa_ext.train.callbacks import Callback
-from tfa_ext.train.evaluation import Evaluator
-from tfa_ext.train.export import export_policy
-from tfa_ext.train.front import Front
-from tfa_ext.train.loading import load_run
-from tfa_ext.train.loops import Loop
-from tfa_ext.train.overlap import OverlappedLoop
-from tfa_ext.train.recording import record
-from tfa_ext.train.schedule import UpdateSchedule
 from tfa_ext.train.trainer import Trainer
 
 __all__ = [

@@ -8,13 +8,14 @@ from typing import Any, Final
 
 import numpy as np
 
-from tfa_ext._errors import InputError
+from tfa_ext._core.errors import InputError
 from tfa_ext.agents import ModularAgent
-from tfa_ext.train import export_folder, weights
+from tfa_ext.evaluation.scoring import Scoring
+from tfa_ext.export import export_folder
+from tfa_ext.runs.folder import RunFolder
+from tfa_ext.runs.stored_settings import DAMAGE
+from tfa_ext.runs.weights import Weights
 from tfa_ext.train.callbacks import Callback
-from tfa_ext.train.folder import RunFolder
-from tfa_ext.train.scoring import Scoring
-from tfa_ext.train.weights import Weights
 
 _log = logging.getLogger("tfa_ext")
 BEST: Final = "best"
@@ -27,8 +28,8 @@ class KeepBest(Callback):
     checkpoint survives a kill.
     """
 
-    def __init__(self, folder: RunFolder, scoring: Scoring, episodes: int) -> None:
-        self._folder, self._scoring, self._episodes = folder, scoring, episodes
+    def __init__(self, folder: RunFolder, scoring: Scoring) -> None:
+        self._folder, self._scoring = folder, scoring
         self._best: Weights | None = None
         self._is_exported = self._may_export = True
         self._to_beat = -math.inf
@@ -38,7 +39,7 @@ class KeepBest(Callback):
         path, self._best = self._folder.best_weights, None
         try:
             self._best = None if is_new_run or not path.exists() else Weights.read(path)
-        except weights.DAMAGE:
+        except DAMAGE:
             _log.warning("'%s' is damaged, so best/ stays as it is until a policy beats it.", path)
         # A folder of that name that this did not make is the user's own.
         export = self._folder.path / BEST
@@ -60,10 +61,10 @@ class KeepBest(Callback):
         score = run.score(returns)
         if score >= self._to_beat:
             self._to_beat = score
-            counts, edition = run.schedule.clock.counts, self._folder.edition
+            counts = run.schedule.clock.counts
             about = {"score": score, "env_steps": counts["timesteps"], "updates": counts["updates"]}
             about["may_export"] = self._may_export
-            self._best = Weights.of(run.agent, edition=edition, **about)
+            self._best = self._folder.weights_of(run.agent, **about)
             self._best.write(self._folder.best_weights)
             self._export(run.agent)
 
@@ -74,7 +75,7 @@ class KeepBest(Callback):
         with self._given_to(run.agent, self._best):
             if not self._is_exported:  # A kill may have come between the two files.
                 self._export(run.agent)
-            returns = self._scoring.play("the best policy", self._episodes).returns
+            returns = self._scoring.play("the best policy", self._scoring.episodes).returns
         return {
             "best_eval_return_mean": returns.mean(0).tolist(),
             "best_env_steps": self._best.about["env_steps"],
@@ -90,11 +91,11 @@ class KeepBest(Callback):
         assert best
         if best.values["counters/updates"] == last.values["counters/updates"]:
             return "Using the last weights, which are also the best."
-        of_last = self._scoring.fresh_score(self._episodes)
+        of_last = self._scoring.fresh_score()
         self._folder.assign(agent, *best)
         steps, updates = best.about["env_steps"], best.about.get("updates", 0)
         name = f"the best weights, from {f'step {steps:,}' if steps else f'update {updates:,}'}"
-        of_best = None if of_last is None else self._scoring.fresh_score(self._episodes)
+        of_best = None if of_last is None else self._scoring.fresh_score()
         if of_last is None or of_best is None:
             return f"Using {name}, by the run's own evaluations."
         scores = f"On fresh episodes the best scored {of_best:.4g}, and the last {of_last:.4g}."

@@ -9,11 +9,11 @@ import numpy as np
 class Callback:
     """A subclass overrides what it needs. `run` is the `Trainer`.
 
-    What `get_state` returns goes into every checkpoint, so a callback goes on as the run does.
+    What `get_state` returns goes into every checkpoint, so a callback resumes as the run does.
     """
 
     def on_start(self, run: Any) -> None:
-        """Called before the first step, and after `set_state` if the run goes on."""
+        """Called before the first step, and after `set_state` if the run resumes."""
 
     def on_evaluation(self, run: Any, returns: np.ndarray) -> None:
         """Gets the greedy policy's return in each episode."""

@@ -11,10 +11,10 @@ import tensorflow as tf
 import tqdm
 from tf_agents.metrics import py_metric
 
+from tfa_ext.loops.collection import EpisodeTally
+from tfa_ext.loops.infos import InfoMeans, take_endings
+from tfa_ext.loops.updates import Outcome
 from tfa_ext.replay.rows import RowFormat
-from tfa_ext.train.collection import EpisodeTally
-from tfa_ext.train.infos import InfoMeans, take_endings
-from tfa_ext.train.updates import Outcome
 
 _RECENT_EPISODES = 20
 _STEPS_TALLIED_TOGETHER = 256
@@ -22,7 +22,10 @@ _SECONDS_BETWEEN_BARS = 0.2, 15.0  # On a terminal, and in a log file.
 
 
 class Progress:
-    """Also feeds the user's observers and metrics, one row at a time as a driver would."""
+    """Also feeds the user's observers and metrics, one row at a time as a driver would.
+
+    `heading` comes before the bar. If it is None, neither is shown.
+    """
 
     def __init__(
         self,
@@ -31,12 +34,10 @@ class Progress:
         observers: Sequence[Callable[..., Any]],
         metrics: Sequence[Any],
         info_keys: Sequence[str],
+        heading: str | None,
     ) -> None:
-        self._environment, width, self._infos = (
-            environment,
-            environment.batch_size,
-            InfoMeans(info_keys),
-        )
+        self._environment, self._infos, self._heading = environment, InfoMeans(info_keys), heading
+        width = environment.batch_size if environment else 1
         self._format, self._metrics = row_format, metrics
         self.observers = [
             _with_tensors(observer) if isinstance(observer, tf.Module) else observer
@@ -44,11 +45,13 @@ class Progress:
         ]
         self._tally, self._skipped = EpisodeTally(width, row_format), 0
         self._untallied: list[np.ndarray] = []
-        self._figures: dict[str, Any] = {}
+        self._of_update: dict[str, Any] = {}
         self._recent: collections.deque[Any] = collections.deque(maxlen=_RECENT_EPISODES)
         self._earlier_seconds = 0.0
 
-    def start(self, done: int, total: int, show: bool) -> None:
+    def start(self, done: int, total: int) -> None:
+        if self._heading:
+            print(self._heading, file=sys.stderr)
         take_endings(self._environment)
         self._began = self._logged_at = self._shown_at = time.perf_counter()
         self._logged_steps, self._pause = done, _SECONDS_BETWEEN_BARS[not sys.stderr.isatty()]
@@ -59,7 +62,7 @@ class Progress:
             unit_scale=True,
             mininterval=0,
             miniters=1,
-            disable=not show,
+            disable=self._heading is None,
         )
 
     @property
@@ -69,7 +72,7 @@ class Progress:
     def add(self, rows: np.ndarray | None, outcome: Outcome | None) -> None:
         if outcome:
             self._skipped += outcome.skipped
-            self._figures = outcome.figures or self._figures
+            self._of_update = outcome.metrics or self._of_update
         if rows is None:
             return
         self._untallied.append(rows)
@@ -108,7 +111,7 @@ class Progress:
             "wall_seconds": self.wall_seconds,
             "steps_per_second": (steps - self._logged_steps) / (now - self._logged_at),
             "skipped_updates": self._skipped,
-            **self._figures,
+            **self._of_update,
             **self._infos.take(),
             **{f"metrics/{metric.name}": _result(metric) for metric in self._metrics},
         }
@@ -116,7 +119,7 @@ class Progress:
             _, returns, lengths = zip(*finished)
             row |= {"episode_return": np.mean(returns, 0), "episode_length": np.mean(lengths)}
             self._recent.extend(returns)
-        self._tally.finished, self._figures, self._skipped = [], {}, 0
+        self._tally.finished, self._of_update, self._skipped = [], {}, 0
         self._logged_at, self._logged_steps = now, steps
         return row
 
@@ -132,14 +135,14 @@ class Progress:
             "tally": dict(vars(self._tally)),
             "untallied": [rows.view(self._format.raw) for rows in self._untallied],
             "skipped": self._skipped,
-            "figures": self._figures,
+            "figures": self._of_update,
             "wall_seconds": self.wall_seconds,
         }
 
     def set_state(self, state: dict[str, Any], episodes_go_on: bool) -> None:
         vars(self._tally).update(state["tally"])
         self._tally.lengths = self._tally.lengths.clip(0)  # Some runs hold -1 before a boundary.
-        self._skipped, self._figures = state["skipped"], state["figures"]
+        self._skipped, self._of_update = state["skipped"], state["figures"]
         self._earlier_seconds = state["wall_seconds"]
         self._untallied = [rows.view(self._format.dtype) for rows in state["untallied"]]
         self._infos.set_state(state.get("infos", {}))

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from tfa_ext._errors import require
+from tfa_ext._core.errors import require
 from tfa_ext.train.callbacks import Callback
 
 REASONS = ("target_return", "patience", "max_seconds")
 
 
 class Stopping(Callback):
-    """See `Trainer` for the three limits. They may change when a run goes on."""
+    """See `Trainer` for the three limits. They may change when a run resumes."""
 
     def __init__(
         self, target_return: float | None, patience: int | None, max_seconds: float | None

@@ -5,7 +5,6 @@ memory that is never given back, then ends with its process.
 """
 
 import contextlib
-import copy
 import ctypes
 import multiprocessing
 import os
@@ -21,10 +20,10 @@ from typing import Any, NamedTuple
 import gin
 import numpy as np
 
-from tfa_ext._errors import InputError, require
+from tfa_ext._core.errors import InputError, require
 from tfa_ext.config import bindings
 from tfa_ext.config.reader import Config
-from tfa_ext.config.results import PRUNED
+from tfa_ext.runs.results import PRUNED
 from tfa_ext.train import Callback, Trainer
 
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -112,7 +111,7 @@ class Pool:
             require(not config.value_of("ReverbStore.address"), "Runs cannot share a server.")
             gin.clear_config()
             config.apply()
-            callbacks = [*_own_callbacks(config), _Reporting(pipe, i)]
+            callbacks = [*(bindings.bound("Trainer.callbacks") or ()), _Reporting(pipe, i)]
             trainer = Trainer(job.folder / f"seed_{seed}", callbacks=callbacks, progress=False)
             if unused := bindings.unused() & bindings.table("\n".join(job.bindings)).keys():
                 raise _Unused(f"Nothing uses {min(unused)}, so varying it would change nothing.")
@@ -131,35 +130,22 @@ class _Reporting(Callback):
     """Tells the parent of each evaluation. Those of the `index`-th seed are numbered apart."""
 
     def __init__(self, pipe: connection.Connection, index: int) -> None:
-        self._pipe, self._number, self._score, self._is_pruned = (
-            pipe,
-            index * NUMBERS_PER_SEED,
-            0.0,
-            False,
-        )
+        self._pipe, self._number, self._is_pruned = pipe, index * NUMBERS_PER_SEED, False
 
     def on_evaluation(self, run: Any, returns: np.ndarray) -> None:
-        self._number, self._score = self._number + 1, run.score(returns)
+        self._number += 1
         if run.schedule.clock.counts["updates"]:  # Before that, a score says nothing of a setting.
-            self._pipe.send((self._number, self._score))
+            self._pipe.send((self._number, run.score(returns)))
             self._is_pruned = self._pipe.recv()
 
     def on_row(self, run: Any, row: dict[str, Any]) -> str | None:
         return PRUNED if self._is_pruned else None
 
-    def on_end(self, run: Any) -> dict[str, Any]:
-        return {"score": self._score}
-
     def get_state(self) -> Any:
-        return self._number, self._score
+        return [self._number]
 
     def set_state(self, state: Any) -> None:
-        self._number, self._score = state
-
-
-def _own_callbacks(config: Config) -> list[Any]:
-    is_bound = config.value_of("Trainer.callbacks")
-    return list(copy.deepcopy(gin.query_parameter("Trainer.callbacks"))) if is_bound else []
+        self._number = state[0]
 
 
 def _stop(processes: dict[Any, Any]) -> None:

@@ -8,14 +8,14 @@ from typing import Any
 
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from tfa_ext import _outputs
+from tfa_ext._files import output_files
 
 _START = b'{"op_code"'
-_KIND = _outputs.Kind("study", lambda content: _START.startswith(content[: len(_START)]))
+_KIND = output_files.Kind("study", lambda content: _START.startswith(content[: len(_START)]))
 
 
 def storage(path: Path) -> JournalStorage:
-    _outputs.require_replaceable(path, _KIND, "use a new root_dir")
+    output_files.require_replaceable(path, _KIND, "use a new root_dir")
     lock: Any = _Lock(path)
     lock.acquire()
     try:

@@ -5,7 +5,7 @@ import re
 import tokenize
 from typing import Any, NamedTuple
 
-from tfa_ext._errors import InputError, require
+from tfa_ext._core.errors import InputError, require
 from tfa_ext.config import bindings
 
 _RANGE = re.compile(r"(uniform|log|int|logint)\s*\(([^,()]+),([^,()]+)\)")

@@ -14,8 +14,8 @@ import optuna
 from optuna.samplers import PartialFixedSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState
 
-from tfa_ext import _seeds
-from tfa_ext._errors import InputError, require
+from tfa_ext._core import seeding
+from tfa_ext._core.errors import InputError, require
 from tfa_ext.tuning import journal
 from tfa_ext.tuning.jobs import NUMBERS_PER_SEED, Ending, Job, Pool
 from tfa_ext.tuning.space import Dimension
@@ -31,7 +31,7 @@ class Study:
 
     Args:
       storage: an Optuna storage URL. By default the study is a journal file in `folder`.
-      identity: what must be the same whenever and wherever the study goes on.
+      identity: what must be the same whenever and wherever the study resumes.
     """
 
     def __init__(
@@ -148,7 +148,7 @@ class Study:
     def _untried_setting(self, stored: Any, total: int) -> dict[str, Any]:
         """TPE's proposal, or where that keeps to settings that were tried, a random other one."""
         # A seed for each trial, so that a study that resumes does not draw the same again.
-        seed = _seeds.derive(self._seeds[0], f"trial {stored.number}")
+        seed = seeding.derive(self._seeds[0], f"trial {stored.number}")
         startup, tried = min(max(total // 3, 4), 10), self._tried()
         samplers: list[Any] = [TPESampler(n_startup_trials=startup, seed=seed, constant_liar=True)]
         for sampler in samplers * _PROPOSALS + [RandomSampler(seed)] * (100 * len(tried)):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfa_ext import _outputs
+from tfa_ext._files import output_files
 
 _TITLE = re.compile(rb"# Trial (\d+) of a sweep\. .*\n")
 
@@ -18,13 +18,13 @@ class Winner:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._kinds = {
-            folder / "best.gin": _outputs.Kind("config of this sweep", self._is_config),
-            folder / "sweep.json": _outputs.Kind("summary of this sweep", self._is_summary),
+            folder / "best.gin": output_files.Kind("config of this sweep", self._is_config),
+            folder / "sweep.json": output_files.Kind("summary of this sweep", self._is_summary),
         }
 
     def require_writable(self) -> None:
         for path, kind in self._kinds.items():
-            _outputs.require_replaceable(path, kind, "move it away, or use a new root_dir")
+            output_files.require_replaceable(path, kind, "move it away, or use a new root_dir")
 
     def write(self, summary: dict[str, Any]) -> None:
         trial, score = summary["trial"], np.mean(summary["fresh_scores"])
@@ -32,7 +32,7 @@ class Winner:
         text = f"{json.dumps(summary, indent=2)}\n"
         contents = title.encode() + self._configs(trial)[0], text.encode()
         for (path, kind), content in zip(self._kinds.items(), contents):
-            _outputs.write(path, kind, content)
+            output_files.write(path, kind, content)
 
     def _configs(self, trial: Any) -> list[bytes]:
         paths = sorted((self._folder / f"winner_{trial}").glob("seed_*/config.gin"))

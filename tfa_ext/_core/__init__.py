@@ -1,0 +1,1 @@
+"""What every layer shares: errors, limits, seeds, shapes, and how parts are configured."""

@@ -1,0 +1,1 @@
+"""How TensorFlow is called and compiled on this machine."""

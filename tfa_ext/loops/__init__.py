@@ -1,0 +1,3 @@
+"""Collection, the update schedule, and the loops that alternate the two."""
+
+import tfa_ext._libraries  # noqa: F401

@@ -1,0 +1,1 @@
+"""Run folders. `results` and `stored_settings` load without TensorFlow."""
