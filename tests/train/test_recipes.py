@@ -82,11 +82,9 @@ def test_an_own_agent_gets_the_schedule_of_its_kind_and_is_told(tmp_path, capsys
 
     schedule = Trainer(tmp_path, "CartPole-v1", wrapped).schedule
     assert (schedule.batch_size, schedule.frequency, schedule.repeats) == (64, 16, 4)
-    result = Trainer(tmp_path, "CartPole-v1", small_agent, steps=1500, eval_interval=0).run()
-    first = capsys.readouterr().err.splitlines()[0]
-    assert result["updates"] == 2 and first == (
-        "The schedule of ppo.gin: 1 update on a batch of 1,024 every 1,024 rows, with 1 "
-        "environment."
+    result = Trainer(tmp_path, "CartPole-v1", small_agent, steps=200, eval_interval=0).run()
+    assert result["updates"] == 2 and capsys.readouterr().err.startswith(
+        "The schedule of ppo.gin: 1 update on a batch of 128 every 128 rows, with 1 environment.\n"
     )
 
 

@@ -57,12 +57,12 @@ class Recipe:
             return
         is_replay = bool(agent.needs.window)
         self.source = f"{descriptions.describe(agent)['']}.gin"
-        if self.source not in self._files:
+        if not (is_presets := self.source in self._files):
             replaying = "sac.gin" if agent.networks["policy"].layout.has_reals else "dqn.gin"
             self.source = experience.schedule_file or (replaying if is_replay else "ppo.gin")
         whole = self._read(self.source)
         lent = {key: x for key, x in whole.items() if key.startswith(_SCHEDULE)}
-        is_in_rows = not is_replay and f"{_SCHEDULE}unit" not in lent
+        is_in_rows = is_presets and not is_replay and f"{_SCHEDULE}unit" not in lent
         if is_in_rows and not (_WIDTH in self._settings.recipe and experience.has_recipes_width):
             # Fewer environments play more rows, so that a rollout keeps its size.
             share = max(int(whole[_WIDTH]) / experience.width, 1)
