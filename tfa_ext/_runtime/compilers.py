@@ -23,7 +23,7 @@ def spared() -> Iterator[None]:
     tf.config.optimizer.set_experimental_options({_NO_GRAPPLER: True})
     token = _is_spared.set(True)
     try:
-        with _without_stacks() if may_patch_tensorflow else contextlib.nullcontext():
+        with without_stacks() if may_patch_tensorflow else contextlib.nullcontext():
             yield
     finally:
         _is_spared.reset(token)
@@ -31,7 +31,7 @@ def spared() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _without_stacks() -> Iterator[None]:
+def without_stacks() -> Iterator[None]:
     """Ops do not note the Python stack that made them, which takes most of a first call's time."""
     usual = getattr(ops, "_create_c_op", None)
     if not (usual and "extract_traceback" in inspect.signature(usual).parameters):
