@@ -241,7 +241,7 @@ def test_a_users_whole_path(tmp_path, monkeypatch, capsys):
 
 def late_distance_from_equilibrium(folder, *bindings):
     """At a constant rate, so that a falling one does not do the magnet's work."""
-    usual = ["load_environment.name = 'examples.own_games:RockPaperScissors'", "STEPS = 150000"]
+    usual = ["load_environment.name = 'examples.own_games:RockPaperScissors'", "STEPS = 250000"]
     usual += ["SelfPlay.pool = 0.0", "rate/Linear.end = 4e-4", "nash_ppo.entropy_weight = 0.0"]
     Config(["nash_ppo.gin", "self_play.gin"], [*usual, *bindings]).apply()
     distances = []

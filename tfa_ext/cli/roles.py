@@ -64,7 +64,7 @@ def actor(flags: argparse.Namespace) -> None:
 
 
 def _client_bindings(flags: argparse.Namespace) -> dict[str, Any]:
-    return {"ReverbStore.address": flags.replay_buffer_server_address}
+    return {"ReverbStore.address": flags.replay_buffer_server_address, "ReverbStore.port": 0}
 
 
 def _build(
