@@ -96,8 +96,9 @@ def test_seeds_alone_are_the_runs_that_train_gives(tmp_path):
         np.load(tmp_path / name / "weights/best.npz")
         for name in ("seeds/seed_0", "seeds/seed_1", "one")
     )
-    assert all((second[name] == alone[name]).all() for name in alone)
-    assert not all((first[name] == alone[name]).all() for name in alone) and "seed_*" in out
+    variables = set(alone) - {"about/settings"}
+    assert all((second[name] == alone[name]).all() for name in variables)
+    assert not all((first[name] == alone[name]).all() for name in variables) and "seed_*" in out
 
 
 def test_a_binding_that_nothing_uses_ends_the_sweep(tmp_path):
