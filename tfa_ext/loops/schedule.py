@@ -1,15 +1,12 @@
 """When to train, and on what: the link between a stream of experience and an agent."""
 
 import logging
-import numbers
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from tf_agents.policies.py_policy import PyPolicy
-from tf_agents.policies.tf_policy import TFPolicy
 from tf_agents.trajectories.trajectory import Trajectory
 
 from tfa_ext import schedules
@@ -20,6 +17,7 @@ from tfa_ext._core.transitions import NO_FINAL_OBSERVATION
 from tfa_ext._runtime.devices import core_count
 from tfa_ext.acting import Actor
 from tfa_ext.agents import ModularAgent, summaries
+from tfa_ext.loops import options
 from tfa_ext.loops.clock import Clock
 from tfa_ext.loops.collection import require_finite
 from tfa_ext.loops.updates import CompiledUpdates, Outcome
@@ -92,7 +90,7 @@ class UpdateSchedule:
         self.unit: Unit = unit or ("rows" if memory.is_on_policy else "timesteps")
         require(callable(batch_size) or batch_size >= 1, f"batch_size cannot be {batch_size}.")
         require(repeats >= 1, f"repeats must be at least 1, not {repeats}.")
-        _check_frequency(frequency)
+        options.check_frequency(frequency)
         self._options = batch_size, frequency, start
         self.has_schedules = any(map(callable, self._options))
         agent.counters.drive([self._options, memory.schedules()])
@@ -107,7 +105,7 @@ class UpdateSchedule:
             "Transforms look up each window's episode: use an off-policy agent with a "
             "UniformMemory or PrioritizedMemory in this process, not in Reverb.",
         )
-        self.transforms, self.warmup = transforms, _warmup(warmup, agent, memory)
+        self.transforms, self.warmup = transforms, options.warmup_of(warmup, agent, memory)
         for transform in transforms:
             transform.build(self._stored, window, environment)
         self.compiled = CompiledUpdates(agent, self._stored, memory.wants_errors)
@@ -374,29 +372,3 @@ class UpdateSchedule:
         if outcome:
             metrics = tf.nest.map_structure(tf.constant, outcome.metrics)
             summaries.write(metrics, self.agent.train_step_counter)
-
-
-def _warmup(given: Any, agent: ModularAgent, memory: Memory) -> Any:
-    require(given is None or not memory.is_on_policy, "An on-policy agent has no warm-up.")
-    if getattr(agent.collect_policy, "records_probabilities", False) and not memory.is_on_policy:
-        require(
-            given in (None, "collect"),
-            "Recorded probabilities need UpdateSchedule.warmup='collect'.",
-        )
-        return "collect"
-    given = given(agent.time_step_spec, agent.action_spec) if callable(given) else given
-    require(
-        isinstance(given, TFPolicy | PyPolicy) or given in (None, "random", "collect"),
-        f"UpdateSchedule.warmup must be 'random', 'collect' or a policy, not {given!r}.",
-    )
-    return given
-
-
-def _check_frequency(frequency: Any) -> None:
-    is_number = isinstance(frequency, numbers.Real) and float(frequency) > 0
-    require(
-        frequency in (None, "never")
-        or callable(frequency)
-        or (is_number and (frequency <= 1 or float(frequency).is_integer())),
-        f"UpdateSchedule.frequency must be a count, a share in (0, 1] or 'never': {frequency!r}.",
-    )
