@@ -121,10 +121,10 @@ def start(*arguments, cwd=ROOT, **options):
     return subprocess.Popen(command, cwd=cwd, env=environment, **pipes, **options)
 
 
-def run(*arguments, cwd=ROOT, succeeds=True):
+def run(*arguments, cwd=ROOT, succeeds=True, seconds=300):
     process = start(*arguments, cwd=cwd)
     try:
-        out, error = process.communicate(timeout=300)
+        out, error = process.communicate(timeout=seconds)
     finally:
         process.kill()
     assert (process.returncode == 0) == succeeds, out + error

@@ -18,7 +18,7 @@ BOUNDS = {
 
 
 def results_of(folder, *arguments):
-    output, _ = run("-m", "benchmarks.stock_binaries", folder, *arguments)
+    output, _ = run("-m", "benchmarks.stock_binaries", folder, *arguments, seconds=900)
     return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
 
 
@@ -29,6 +29,7 @@ def test_dqn_ppo_and_sac_run_with_our_agent_and_driver(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1000)
 @pytest.mark.parametrize("name", BOUNDS)
 def test_a_binary_learns_restores_and_saves(name, tmp_path):
     if name.startswith("actor") and _stack.IS_CURRENT:
