@@ -31,7 +31,7 @@ class Settings:
     Attributes:
       files: the text of the shipped gin files when it began.
       defaults: each that was used.
-      values: what its parts were built with, as `_descriptions` has it. Empty before format 3.
+      values: what its parts were built with, as `descriptions` has it. Empty before format 3.
       steps: its length when they were described.
       has_recipes: False for a run from before format 3, whose Python call took none.
     """
@@ -104,6 +104,15 @@ def default(key: str, usual: Any) -> Any:
     return settings.default(key, usual) if settings else usual
 
 
+def bound_or_default(key: str, usual: Any) -> Any:
+    """For an argument that is read without calling its owner."""
+    return bindings.bound(key) if bindings.is_bound(key) else default(key, usual)
+
+
+def is_preset(function: Any) -> bool:
+    return getattr(function, "__module__", "").startswith("tfa_ext.presets.")
+
+
 def completed(owner: str, signature: inspect.Signature, given: Mapping[str, Any]) -> dict[str, Any]:
     """Every argument of a call to the configurable `owner`."""
     settings, arguments = _present.get(), dict(given)
@@ -122,8 +131,7 @@ def completed(owner: str, signature: inspect.Signature, given: Mapping[str, Any]
 def build(owner: str, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     """Calls a constructor or a factory, and leaves on the part what it was built with."""
     table = descriptions.named(owner, {k: x for k, x in arguments.items() if _is_setting(owner, k)})
-    is_preset = function.__module__.startswith("tfa_ext.presets.")
-    token = _preset.set(_Preset(table, _present.get()) if is_preset else None)
+    token = _preset.set(_Preset(table, _present.get()) if is_preset(function) else None)
     try:
         made = function(**arguments)
     finally:

@@ -12,7 +12,6 @@ from tfa_ext._core.errors import require
 from tfa_ext._core.factories import call
 from tfa_ext._core.limits import MOST_COPIES, require_within
 from tfa_ext._core.run_settings import Settings
-from tfa_ext.config import bindings
 from tfa_ext.environments import load
 from tfa_ext.environments.adapters import as_batched, batch_of, is_single
 
@@ -50,6 +49,11 @@ class EnvironmentSource:
             self.is_batched_here = len(made) > 1
             return batch_of(made, seed) if made[1:] else as_batched(made[0], seed)
 
+    def try_out(self, seed: int) -> None:
+        """So that a mistake does not wait for the first evaluation."""
+        with self.opened(seed):
+            pass
+
     @contextlib.contextmanager
     def opened(self, seed: int) -> Iterator[Any]:
         """Closes what it made, and never what the user did."""
@@ -63,7 +67,7 @@ class EnvironmentSource:
 
 def _batch_size() -> int:
     key = "load_environment.batch_size"
-    size = bindings.bound(key) if bindings.is_bound(key) else run_settings.default(key, 1)
+    size = run_settings.bound_or_default(key, 1)
     require(
         isinstance(size, int | float) and size % 1 == 0,
         f"{key} must be a whole number, not {size!r}.",

@@ -9,7 +9,6 @@ import json
 import logging
 import os
 import platform
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -34,7 +33,7 @@ _FOR_OTHER_AGENTS = (
 )
 Which = Literal["last", "best"]
 _PACKAGES = ("tfa_ext", "tensorflow", "tf-agents", "gymnasium", "numpy")
-_LOOP, _SETTINGS, _MARK = "Trainer.loop", "settings.json", "tfa_ext_format"
+_SETTINGS, _MARK = "settings.json", "tfa_ext_format"
 _RESULTS = ("result.json", "metrics.csv", "policy", *front.FILES)
 
 
@@ -189,11 +188,7 @@ class RunFolder:
         return finite
 
     def _changed_bindings(self, state: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
-        before, now = state["settings"], self._bindings
-        if state["format_version"] == 1:  # It lost any binding that held an infinity.
-            before = {k: x for k, x in now.items() if re.search(r"\binf\b", x)} | before
-            if "OverlappedLoop" in now.get(_LOOP, ""):  # Shipped files that it may have begun with.
-                before = {_LOOP: now[_LOOP]} | before
+        before, now = migrations.bindings_of(state, self._bindings), self._bindings
         defaults = {"Trainer.seed": "0", **self.settings.defaults}
         pairs = {
             key: tuple(side.get(key, defaults.get(key, "(not set)")) for side in (before, now))

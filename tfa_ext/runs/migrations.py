@@ -1,6 +1,8 @@
 """Brings the state in a checkpoint of an earlier format to the form that this version keeps."""
 
 import itertools
+import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -67,6 +69,16 @@ def upgraded(state: dict[str, Any], agent: ModularAgent) -> dict[str, Any]:
         collected = RowFormat(agent.collect_data_spec)
         progress["untallied"] = [_with_log_probability(x, collected) for x in progress["untallied"]]
     return state
+
+
+def bindings_of(state: Mapping[str, Any], now: Mapping[str, str]) -> dict[str, str]:
+    """The checkpoint's own. Format 1 lost any with an infinity, and the loop of a shipped file."""
+    if state["format_version"] > 1:
+        return state["settings"]
+    lost = {key: x for key, x in now.items() if re.search(r"\binf\b", x)}
+    if "OverlappedLoop" in now.get("Trainer.loop", ""):
+        lost["Trainer.loop"] = now["Trainer.loop"]
+    return lost | state["settings"]
 
 
 def renamed(values: dict[str, np.ndarray], agent: ModularAgent) -> dict[str, np.ndarray]:

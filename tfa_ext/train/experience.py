@@ -91,9 +91,8 @@ class Played(Experience):
             self.eval_source = SharedSource(made, source)
         else:
             self.eval_source = source if is_own else EnvironmentSource(given[1], folder.settings)
-            if not is_own:  # So that a mistake does not wait for the first evaluation.
-                with self.eval_source.opened(seeding.derive(seed, "trial")):
-                    pass
+            if not is_own:
+                self.eval_source.try_out(seeding.derive(seed, "trial"))
 
     def check(self, schedule: UpdateSchedule) -> None:
         has_teacher = self._loop or schedule.has_recordings or self._replay_from is not None

@@ -48,14 +48,10 @@ class Logged(Experience):
         played = environment if eval_environment in (None, "same") else eval_environment
         if played is not None:
             self.eval_source = EnvironmentSource(played, folder.settings)
-            if played is not environment:  # So that a mistake does not wait for an evaluation.
-                with self.eval_source.opened(0):
-                    pass
+            if played is not environment:
+                self.eval_source.try_out(0)
         else:
-            key = "estimate_return.discount"
-            discount = (
-                bindings.bound(key) if bindings.is_bound(key) else run_settings.default(key, 1.0)
-            )
+            discount = run_settings.bound_or_default("estimate_return.discount", 1.0)
             options = {"load": self.dataset, "discount": discount, "held_out": held_out}
             self.evaluator = functools.partial(FittedQEvaluator, **options)
 

@@ -12,7 +12,7 @@ import gin
 import numpy as np
 
 from tfa_ext._core import descriptions
-from tfa_ext._core.run_settings import Settings
+from tfa_ext._core.run_settings import Settings, is_preset
 from tfa_ext.agents import ModularAgent
 from tfa_ext.config import bindings
 from tfa_ext.environments import load
@@ -25,6 +25,7 @@ _TIMING = {"unit", "batch_size", "frequency", "repeats"}
 _THE_CALLERS = ("STEPS", "Trainer.steps", "Trainer.agent")
 _UNWRITTEN = {"root_dir", "agent", "steps", "callbacks", "observers", "metrics", "progress"}
 _UNWRITTEN |= {"log_interval", "checkpoint_seconds"}
+_table = functools.lru_cache(8)(bindings.table)
 
 
 class Recipe:
@@ -37,15 +38,12 @@ class Recipe:
     def __init__(self, settings: Settings, agent: Any, has_one_simulator: bool) -> None:
         self._settings, self._files = settings, settings.files if settings.has_recipes else {}
         preset, self._arguments = _unwrapped(agent)
-        is_preset = getattr(preset, "__module__", "").startswith("tfa_ext.presets.")
-        self._name = preset.__name__ if is_preset and self._files else None
+        self._name = preset.__name__ if is_preset(preset) and self._files else None
         self.source: str | None = None
         whole = self._read(f"{self._name}.gin")
         settings.recipe = {key: x for key, x in whole.items() if not key.startswith(_SCHEDULE)}
         if self._name:
-            settings.recipe["Trainer.steps"] = bindings.table(self._files[f"{self._name}.gin"])[
-                "STEPS"
-            ]
+            settings.recipe["Trainer.steps"] = _table(self._files[f"{self._name}.gin"])["STEPS"]
         if has_one_simulator:
             settings.recipe.pop(_WIDTH, None)
 
@@ -116,7 +114,7 @@ class Recipe:
         )
 
     def _read(self, name: str) -> dict[str, str]:
-        whole = bindings.table(self._files.get(name, ""))
+        whole = _table(self._files.get(name, ""))
         return {key: x for key, x in whole.items() if key not in _THE_CALLERS}
 
 
