@@ -5,7 +5,7 @@ from tests.helpers import ROOT
 
 PACKAGE = ROOT / "tfa_ext"
 LAYERS = [
-    "config",
+    "config problems",
     "returns schedules scalarizers distributions",
     "networks optimizers",
     "policies estimators objectives",
