@@ -14,14 +14,12 @@ TF_AGENTS = $(if $(filter current,$(STACK)),$(INSTALL) --no-deps tf-agents==0.19
 DM_CONTROL = $(INSTALL) --no-deps dm_control
 
 BENCHMARKS := speed scores published exploration deep_thompson bandits games actors fronts
-BENCHMARKS += offline off_policy loading pixels world_models stock
+BENCHMARKS += offline off_policy loading pixels world_models defaults stock
 
 .PHONY: demo test test-slow lint $(BENCHMARKS)
 
-# PPO that trains on after it has solved CartPole sometimes drifts off again, so this stops there.
 demo: $(VENV)/installed
-	@$(BIN)/tfa-ext train --gin_file ppo_cartpole.gin --root_dir runs/demo \
-	  --gin_bindings 'Trainer.target_return = 500'
+	@$(BIN)/tfa-ext train --gin_file ppo.gin --env CartPole-v1 --steps 100000 --root_dir runs/cartpole_demo
 
 # The tests import a small share of what is installed, so Python compiles that share as they go.
 $(VENV)/installed-dev: INSTALL += --no-compile

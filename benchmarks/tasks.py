@@ -157,6 +157,58 @@ class BitFlipping(gymnasium.Env):
         return {"observation": bits, "achieved_goal": bits, "desired_goal": self._goal}
 
 
+def in_other_units(name, reward=1.0, factor=1.0, offset=0.0):
+    """Rewards times `reward`, and observations times `factor` plus `offset`."""
+    task = gymnasium.wrappers.TransformReward(gymnasium.make(name), lambda x: x * reward)
+    space = spaces.Box(-np.inf, np.inf, task.observation_space.shape)
+    return gymnasium.wrappers.TransformObservation(task, lambda x: x * factor + offset, space)
+
+
+class Rooms(gymnasium.Env):
+    """Three rooms in a row. Only the far corner pays, and it is 31 of the 100 steps away."""
+
+    plan = (
+        ".....#.....#.....",
+        ".....#.....#.....",
+        ".....#..#..#..#..",
+        ".....#..#..#..#..",
+        "........#.....#.G",
+    )
+    observation_space, action_space = spaces.Box(0, 16, (2,)), spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._place = 0, 0
+        return np.float32(self._place), {}
+
+    def step(self, action):
+        down, right = ((0, 1), (1, 0), (0, -1), (-1, 0))[action]
+        row, column = self._place[0] + down, self._place[1] + right
+        if 0 <= row < 5 and 0 <= column < 17 and self.plan[row][column] != "#":
+            self._place = row, column
+        is_there = self.plan[self._place[0]][self._place[1]] == "G"
+        return np.float32(self._place), float(is_there), is_there, False, {}
+
+
+class Catalogue(gymnasium.Env):
+    """Offer one of 64 items, in no order, to each of 50 customers of 8 kinds. The best earns 1."""
+
+    observation_space, action_space = spaces.Discrete(8), spaces.Discrete(64)
+    _means = np.random.default_rng(0).normal(size=(8, 64))
+    _means /= _means.max(1).mean()
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._kind = self.np_random.integers(8)
+        return self._kind, {}
+
+    def step(self, action):
+        profit = self._means[self._kind, action] + 0.3 * self.np_random.normal()
+        return self.reset()[0], profit / 50, False, False, {}
+
+
+gymnasium.register("Catalogue-v0", Catalogue, max_episode_steps=50)
+gymnasium.register("Rooms-v0", Rooms, max_episode_steps=100)
 gymnasium.register("BitFlipping15-v0", BitFlipping)
 gymnasium.register("CostlyBitFlipping15-v0", BitFlipping, kwargs={"cost": 1.0})
 gymnasium.register("BitFlipping30-v0", BitFlipping, kwargs={"size": 30})

@@ -78,6 +78,7 @@ def test_every_shipped_file_builds_and_uses_all_its_bindings(name, tmp_path, cap
         "hindsight.gin",
         "self_play.gin",
         "overlap.gin",
+        "curiosity.gin",
     )
     goals = ["load_environment.name = 'benchmarks.tasks:BitFlipping15-v0'"] * ("hindsight" in name)
     goals += ["load_environment.name = 'kuhn_poker'"] * (name == "self_play.gin")

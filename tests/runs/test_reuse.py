@@ -111,12 +111,21 @@ def test_a_run_of_format_1_is_a_start_too(tmp_path):
     assert_array_equal(*(weights_of(made.agent.networks[x]) for x in ("policy", "baseline")))
 
 
+def test_a_run_without_the_later_variables_is_a_start_in_the_same_unit(tmp_path):
+    source = shutil.copytree(STORED / "2/ppo_lstm", tmp_path / "source")
+    unit, starts, watch = load_run(source).agent.needs.lead.reward_scale(), [], Callback()
+    watch.on_start = lambda run: starts.append(run.agent.needs.lead.reward_scale())
+    Config([str(source / "config.gin")], ["STEPS = 10", "Trainer.eval_episodes = 1"]).apply()
+    Trainer(tmp_path / "run", init_from=source, progress=False, callbacks=[watch]).run()
+    assert_allclose(starts[0], unit, rtol=1e-5)
+
+
 def test_q_values_match_value_iteration_and_the_callers_bindings_stay(tmp_path):
     q = np.zeros((4, 3))
     for _ in range(200):
         q = np.where(ALLOWED, REWARD + 0.8 * np.append(q.max(1), 0)[NEXT], -np.inf)
     settings = "dqn.discount = 0.8", "dqn.horizon = 1", "dqn.target_period = 20"
-    settings += "dqn.network = @Trunk()", "Trunk.hidden = []", "rate/Linear.start = 0.05"
+    settings += "dqn.network = @Trunk()", "Trunk.hidden = []", "rate/Linear.start = 0.5"
     built(tmp_path, "dqn.gin", "Graph-v0", 5000, *settings).run()
     gin.clear_config()
     gin.parse_config("Trunk.hidden = [3]\ndqn.discount = 0.1")

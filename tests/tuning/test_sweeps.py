@@ -88,9 +88,12 @@ def test_crashed_trials_are_recorded_in_a_shared_storage(tmp_path):
 
 
 @pytest.mark.slow
-def test_seeds_alone_are_the_runs_that_train_gives(tmp_path):
+@pytest.mark.parametrize("name", ["sweep", "train"])
+def test_seeds_alone_are_the_runs_that_train_gives(name, tmp_path):
     flags = ("--env=CartPole-v1", "--steps=2000", "--gin_param=Trainer.eval_interval=0")
-    out, _ = run(*SWEEP, *flags, "--seeds=2", "--root_dir", tmp_path / "seeds")
+    out, _ = run(
+        *SWEEP[:2], name, *SWEEP[3:], *flags, "--seeds=2", "--root_dir", tmp_path / "seeds"
+    )
     run(*SWEEP[:2], "train", *SWEEP[3:-1], *flags, "--seed=1", "--root_dir", tmp_path / "one")
     first, second, alone = (
         np.load(tmp_path / name / "weights/best.npz")
@@ -135,6 +138,16 @@ def test_compare_groups_seeds_and_needs_no_tensorflow(tmp_path):
     columns = "run", "ppo.epochs", "seeds", "unfinished", "return"
     assert [first[x] for x in columns] == ["a_*", "4", "3", "1", "3.0"]
     assert [second[x] for x in (*columns, "interval")] == ["b", "5", "1", "", "-7.5", ""]
+
+
+def test_compare_gives_the_interquartile_mean_and_the_probability_of_improvement(tmp_path):
+    for epochs, scores in enumerate([[1.0, 2.0, 4.0, 99.0], [0.0, 2.0, 3.0]]):
+        for seed, score in enumerate(scores):
+            settings = f"Trainer.seed = {seed}", f"ppo.epochs = {epochs}"
+            write_run(tmp_path / f"{epochs}_{seed}", score, *settings)
+    first, second = comparison.table([tmp_path])
+    assert first["iqm"] == 3 and 1 <= first["iqm_low"] < 3 < first["iqm_high"] <= 99
+    assert second["p_best"] == pytest.approx((1 + 1.5 + 3 + 3) / 12) and not first["p_best"]
 
 
 def test_names_and_settings_stay_text_in_a_spreadsheet(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import tfa_ext._libraries  # noqa: F401
 
 from tfa_ext.agents.imagination import Imagination
 from tfa_ext.agents.modular import ModularAgent
+from tfa_ext.agents.reward_parts import Curiosity, RewardPart
 from tfa_ext.agents.stage import Stage
 
-__all__ = ["Imagination", "ModularAgent", "Stage"]
+__all__ = ["Curiosity", "Imagination", "ModularAgent", "RewardPart", "Stage"]

@@ -21,6 +21,7 @@ from tfa_ext.agents import summaries as summary_groups
 from tfa_ext.agents.counters import Counters
 from tfa_ext.agents.needs import Needs, distinct_estimators
 from tfa_ext.agents.ppo_learner import ForPpoLearner
+from tfa_ext.agents.reward_parts import RewardPart
 from tfa_ext.agents.stage import Stage
 from tfa_ext.agents.traces import Traces
 from tfa_ext.agents.update import Report, Request, Update
@@ -33,7 +34,6 @@ from tfa_ext.networks.heads import Heads, RewardHeads
 from tfa_ext.objectives import Objective
 from tfa_ext.policies import SamplingPolicy
 from tfa_ext.policies.base import AgentContext, NetworkPolicy
-from tfa_ext.scalarizers import ConstrainedUtility
 
 _log = logging.getLogger("tfa_ext")
 
@@ -79,6 +79,7 @@ class ModularAgent(ForPpoLearner, tf_agent.TFAgent):
       record_info: whether `policy_info` holds recurrent states and unsquashed actions. Without
         them, any policy can fill the same buffer, and each window starts from a zero state.
       update_normalizers_in_train: False leaves that to `PPOLearner`.
+      reward_parts: each adds a bonus to the reward that is learned from, as `Curiosity` does.
     """
 
     action_repeat = 1  # For exports. A run sets it from its environment.
@@ -110,6 +111,7 @@ class ModularAgent(ForPpoLearner, tf_agent.TFAgent):
         policy: Callable[..., Any] | None = None,
         record_info: bool = True,
         update_normalizers_in_train: bool = True,
+        reward_parts: Sequence[RewardPart] = (),
     ) -> None:
         tf.Module.__init__(self)
         time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
@@ -134,9 +136,10 @@ class ModularAgent(ForPpoLearner, tf_agent.TFAgent):
         splitter = observation_and_action_constraint_splitter
         self._preprocessing.build(time_step_spec, layout, splitter, self.scalarizer)
         self.networks = _name_networks(network, baseline, networks or {}, stages)
-        if isinstance(self.scalarizer, ConstrainedUtility):
-            self.networks["multipliers"] = self.scalarizer
-            stages = [*stages, rewards.multiplier_stage(self.scalarizer, stages)]
+        self.reward_parts = rewards.checked(reward_parts, self.reward_names, stages)
+        own_networks, own_stages = rewards.additions(self.scalarizer, reward_parts, stages)
+        self.networks.update(own_networks)
+        stages = [*stages, *own_stages]
         self._build(stages, layout, seed)
         needs = Needs.of(self.networks, stages, self._preprocessing.history)
         self.needs: Needs = self._no_dependency(needs)
@@ -208,6 +211,7 @@ class ModularAgent(ForPpoLearner, tf_agent.TFAgent):
                 "networks": self.networks,
                 "estimators": distinct_estimators(stages),
                 "stages": {stage.label: stage for stage in stages},
+                "reward_parts": self.reward_parts,
             }
         )
 
@@ -276,7 +280,7 @@ class ModularAgent(ForPpoLearner, tf_agent.TFAgent):
     def _make_update(
         self, stages: Sequence[Stage], exploring: Any, groups: Sequence[str], seed: int
     ) -> Update:
-        scheduled = [list(stages), dict(self.networks), exploring]
+        scheduled = [list(stages), dict(self.networks), exploring, list(self.reward_parts)]
         self.counters.drive(scheduled)
         is_replayed = self.scalarizer and self.scalarizer.draws and self.needs.window
         return Update(
@@ -288,6 +292,7 @@ class ModularAgent(ForPpoLearner, tf_agent.TFAgent):
             [functools.partial(trade_offs.relabelled, self.scalarizer)] if is_replayed else [],
             summary_groups.Summaries(groups, self.networks, scheduled),
             seeding.derive(seed, "updates"),
+            self.reward_parts,
         )
 
     def _policies(

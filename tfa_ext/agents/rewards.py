@@ -1,4 +1,4 @@
-"""Matches an environment's rewards with a scalarizer."""
+"""Matches an environment's rewards with a scalarizer and any reward parts."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfa_ext._core.errors import require
 from tfa_ext._core.tensors import Nest
+from tfa_ext.agents.reward_parts import RewardPart
 from tfa_ext.agents.stage import Stage
 from tfa_ext.objectives.constraints import Slack
 from tfa_ext.optimizers import Gradient
@@ -43,7 +44,26 @@ def fitted(given: Any, names: Sequence[str]) -> Scalarizer | None:
     return scalarizer
 
 
-def multiplier_stage(constraints: ConstrainedUtility, stages: Sequence[Stage]) -> Stage:
-    estimator = next((stage.estimator for stage in stages if stage.estimator), None)
-    step = Gradient(None, constraints.learning_rate, None)
-    return Stage(step, Slack(), estimator, ["multipliers"], (), 1, None)
+def checked(
+    parts: Sequence[RewardPart], names: Sequence[str], stages: Sequence[Stage]
+) -> Sequence[RewardPart]:
+    terms = (term for stage in stages if stage.data is None for term in stage.terms)
+    require(
+        not parts or (len(names) == 1 and any(term.objective.needs_returns for term in terms)),
+        "A reward part needs an agent that learns from a scalar reward on real steps: drop it.",
+    )
+    return parts
+
+
+def additions(
+    scalarizer: Scalarizer | None, parts: Sequence[RewardPart], stages: Sequence[Stage]
+) -> tuple[dict[str, Any], list[Stage]]:
+    """The networks and stages that these bring to an agent that has those `stages`."""
+    networks = {name: network for part in parts for name, network in part.networks.items()}
+    added = [stage for part in parts for stage in part.stages]
+    if isinstance(scalarizer, ConstrainedUtility):
+        estimator = next((stage.estimator for stage in stages if stage.estimator), None)
+        step = Gradient(None, scalarizer.learning_rate, None)
+        networks["multipliers"] = scalarizer
+        added.append(Stage(step, Slack(), estimator, ["multipliers"], (), 1, None))
+    return networks, added

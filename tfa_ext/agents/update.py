@@ -12,12 +12,14 @@ from tfa_ext.agents import faults, trade_offs
 from tfa_ext.agents.batches import BatchReader
 from tfa_ext.agents.counters import Counters
 from tfa_ext.agents.needs import Needs, distinct_estimators
+from tfa_ext.agents.reward_parts import RewardPart
 from tfa_ext.agents.stage import Stage
 from tfa_ext.agents.stage_pass import StagePass
 from tfa_ext.agents.summaries import Summaries
 from tfa_ext.estimators.estimator import Transitions
 from tfa_ext.networks import Network, Preprocessing
-from tfa_ext.networks.outputs import Batch
+from tfa_ext.networks.outputs import Batch, Outputs
+from tfa_ext.networks.steps import Mode
 
 Transform = Callable[[Trajectory, tf.Tensor], Trajectory]  # Of windows and a seed.
 
@@ -59,8 +61,10 @@ class Update(tf.Module):
         transforms: Sequence[Transform],
         summaries: Summaries,
         seed: int,
+        reward_parts: Sequence[RewardPart],
     ) -> None:
         super().__init__()
+        self._reward_parts = list(reward_parts)
         self.networks, self.stages = dict(networks), list(stages)
         self._preprocessing, self._counters = preprocessing, counters
         self._needs, self._summaries = self._no_dependency(needs), summaries
@@ -125,6 +129,11 @@ class Update(tf.Module):
             trade_offs.observe_returns(scalarizer, batch.steps.trade_off, transitions)
 
     def _run_stages(self, batch: Batch, weights: Any, seed: tf.Tensor, request: Request) -> Report:
+        if self._reward_parts:
+            outputs = Outputs(self.networks, batch, seed, Mode())
+            reached = tf.pad(tf.cast(Transitions.of(batch).is_valid, tf.float32), [[0, 0], [1, 0]])
+            bonus = tf.add_n([x.bonus(outputs, reached, request.learn) for x in self._reward_parts])
+            batch = batch._replace(bonus=tf.stop_gradient(bonus))
         this = StagePass(self.networks, self.stages, batch, weights, self._needs.lead, seed)
         before = self._summaries.before(this, request.summarize)
         skipped, losses, errors = tf.constant(0.0), [], []

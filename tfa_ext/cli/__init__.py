@@ -9,7 +9,8 @@ import re
 import sys
 from collections.abc import Sequence
 
-from tfa_ext._core.errors import InputError, ambiguity_of
+from tfa_ext._core import limits
+from tfa_ext._core.errors import InputError, ambiguity_of, require
 from tfa_ext.cli import commands, roles, sweeps
 
 _CHECKPOINTS = ("last", "best")
@@ -57,7 +58,17 @@ def _parser() -> argparse.ArgumentParser:
     _add_run_flags(train)
     train.add_argument("--actors", type=_count, metavar="N", help="collect in N more processes")
     _add_network_flag(train)
-    evaluate, export = command(commands.evaluate), command(commands.export)
+    train.add_argument("--seeds", type=_count, metavar="N", help="so many runs, each in DIR/seed_S")
+    train.add_argument("--jobs", type=_count, metavar="N", help="at a time; default: one a core")
+    train.set_defaults(command=_train)
+    evaluate, diagnose, export = map(
+        command, (commands.evaluate, commands.diagnose, commands.export)
+    )
+    diagnose.add_argument("root_dir", metavar="RUN", help="the run folder")
+    diagnose.add_argument("--episodes", type=_count, default=30, metavar="N", help="default: 30")
+    diagnose.add_argument(
+        "--checkpoint", choices=_CHECKPOINTS, default="last", help="default: last"
+    )
     for each in (evaluate, export):
         each.add_argument("--root_dir", required=True, metavar="DIR", help="the run folder")
         each.add_argument(
@@ -89,6 +100,18 @@ def _parser() -> argparse.ArgumentParser:
     command(commands.configs).add_argument("names", nargs="*", metavar="NAME", help="or `all`")
     _add_role_flags(*map(command, (roles.server, roles.learner, roles.actor)))
     return parser
+
+
+def _train(flags: argparse.Namespace) -> None:
+    if not flags.seeds:
+        require(not flags.jobs, "--jobs needs --seeds.")
+        return commands.train(flags)
+    require(
+        not (flags.actors or flags.allow_network), "--seeds runs on one machine, with no actors."
+    )
+    jobs = flags.jobs or min(len(os.sched_getaffinity(0)), limits.MOST_PROCESSES)
+    flags.jobs, flags.vary, flags.trials, flags.storage = jobs, [], None, None
+    sweeps.sweep(flags)
 
 
 def _add_record_flags(record: argparse.ArgumentParser) -> None:

@@ -38,7 +38,17 @@ def train(flags: argparse.Namespace) -> None:
     if flags.actors:
         shared, own = _passed_to_roles(flags), ["--allow_network"] * bool(flags.allow_network)
         sys.exit(supervisor.supervise(shared, own, flags.actors, int(port or 0)))
-    report(build_trainer(config, flags.root_dir).run(), flags.root_dir)
+    trainer = build_trainer(config, flags.root_dir)
+    from tfa_ext.train.trainer import trouble_of
+
+    report(result := trainer.run(), flags.root_dir)
+    if trouble := trouble_of(trainer, result):
+        print(trouble)
+
+
+def diagnose(flags: argparse.Namespace) -> None:
+    """Say whether a run's policy has learned anything, and if not, the likely cause."""
+    print(_restored(flags, {}).diagnose(flags.episodes))
 
 
 def evaluate(flags: argparse.Namespace) -> None:
@@ -228,7 +238,8 @@ def _restored(flags: argparse.Namespace, changes: dict[str, Any]) -> Any:
     from tfa_ext.config.reader import Config
 
     path = Path(flags.root_dir, "config.gin")
-    require(path.is_file(), f"'{flags.root_dir}' is no run folder: it has no config.gin.")
+    hint = "".join(f" Try '{x}'." for x in sorted(path.parent.glob("seed_*"))[:1])
+    require(path.is_file(), f"'{flags.root_dir}' is no run folder: it has no config.gin.{hint}")
     config = Config([str(path)], [*getattr(flags, "gin_bindings", ()), *_bindings(changes)])
     require(
         config.value_of("Trainer.agent"),

@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from tfa_ext._core.intervals import half_interval
+from tfa_ext._core import intervals
 from tfa_ext._files import filesystem, output_files
 from tfa_ext.cli.numbers import shown
 from tfa_ext.runs import results
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"-?\d+\.?\d*(e[-+]?\d+)?")
-_SCORES = r"unfinished|score|env_steps|updates|(return|interval)(/.*)?|(best_)?eval_\w+"
+_SCORES = (
+    r"unfinished|iqm\w*|p_best|score|env_steps|updates|(return|interval)(/.*)?|(best_)?eval_\w+"
+)
 _ROLES = {"trial": "trial", "winner": "winner, on fresh seeds", None: ""}
 
 
@@ -40,6 +42,7 @@ def table(folders: Sequence[str | Path]) -> list[dict[str, Any]]:
         }
         for runs, each, role in zip(groups, settings, roles)
     ]
+    _add_statistics(rows, list(map(_seeds_scores, groups)))
     columns = dict.fromkeys(key for row in rows for key in row)
     first = next((key for key in columns if key.startswith("return")), "")
     first = "score" if all("score" in row or first not in row for row in rows) else first
@@ -85,6 +88,21 @@ def _is_table(content: bytes) -> bool:
     )
 
 
+def _seeds_scores(runs: list[Path]) -> np.ndarray:
+    finished = filter(None, map(results.read_result, runs))
+    scores = (result.get("score", result["eval_return_mean"]) for result in finished)
+    return np.array([score for score in scores if isinstance(score, int | float)], float)
+
+
+def _add_statistics(rows: list[dict[str, Any]], scores: list[np.ndarray]) -> None:
+    """For the rows with three seeds or more. `p_best` is of the one with the highest mean."""
+    pairs = [(row, each) for row, each in zip(rows, scores) if len(each) >= 3]
+    for row, each in pairs:
+        row |= dict(zip(("iqm", "iqm_low", "iqm_high"), intervals.interquartile_mean(each)))
+        if (best := max((x for _, x in pairs), key=np.mean)) is not each:
+            row["p_best"] = intervals.probability_of_improvement(best, each)
+
+
 def _role(runs: list[Path]) -> str:
     reasons = [(results.read_result(run) or {}).get("stop_reason") for run in runs]
     return results.PRUNED if results.PRUNED in reasons else _ROLES[results.role_of(runs[0])]
@@ -109,7 +127,7 @@ def _scores(runs: list[Path]) -> dict[str, Any]:
     suffixes = [f"/{name}" for name in finished[0].get("objectives", ())] or [""]
     for suffix, column in zip(suffixes, returns.T):
         row[f"return{suffix}"] = float(column.mean())
-        row[f"interval{suffix}"] = float(half_interval(column)) if finished[1:] else ""
+        row[f"interval{suffix}"] = float(intervals.half_interval(column)) if finished[1:] else ""
     for key in ("score", "best_eval_return_mean", "eval_success_rate"):
         if all(isinstance(result.get(key), float) for result in finished):
             row[key] = float(np.mean([result[key] for result in finished]))

@@ -46,10 +46,12 @@ def sweep(flags: argparse.Namespace) -> None:
     supervisor.unwind_on_signals()
     pool = Pool(shared, flags.jobs)
     if not dimensions:
-        for job, ending in pool.run(Job(folder, (), [seed]) for seed in seeds):
+        for job, ending in pool.run(Job(folder, (), [seed], diagnoses=True) for seed in seeds):
             if ending.error:
                 raise InputError(f"Seed {job.seeds[0]} failed: {ending.error}")
-            print(f"Seed {job.seeds[0]}: {ending.scores[0]:.4g}", flush=True)
+            print(
+                f"Seed {job.seeds[0]}: {ending.scores[0]:.4g}\n{ending.trouble}".strip(), flush=True
+            )
         return commands.compare(argparse.Namespace(folders=[folder], csv=None))
     from tfa_ext.tuning.study import Study
 

@@ -121,6 +121,11 @@ def _action_spec(steps: Mapping[str, Nest], lowest: int, place: Any) -> Nest:
         if mask is not None and (mask.ndim > 2 or not shape):
             width = mask.shape[-1]
             low = np.where(high - low == width - 1, low, lowest)
+            require(
+                (high < low + width).all(),
+                f"The mask has {width} entries, but the actions reach {high.max():.0f}, so where "
+                "they start is not known: give their spec, by --env or as action_spec.",
+            )
             high = low + width - 1
         require(
             (high - low).max() < _MOST_ACTIONS,

@@ -1,6 +1,6 @@
 """Returns, advantages and validity weights for windows of experience."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,18 +10,18 @@ from tfa_ext import returns, schedules
 from tfa_ext._core.configurable import configurable
 from tfa_ext._core.constants import LAST
 from tfa_ext._core.errors import require
+from tfa_ext._core.evidence import Evidence
 from tfa_ext._core.tensors import dimensions, weighted_mean
 from tfa_ext._core.transitions import is_transition
+from tfa_ext.estimators import causes
 from tfa_ext.estimators.bootstraps import Bootstrap, ValueBootstrap
+from tfa_ext.estimators.scales import ReturnScale
 from tfa_ext.networks.outputs import Batch, Outputs
-from tfa_ext.networks.preprocessing import RunningMoments
 from tfa_ext.scalarizers import in_order
 from tfa_ext.schedules import Parameter
 
 PerReward = Parameter | Sequence[Parameter] | dict
 
-# At 1, a critic's step noise drowns small advantages, and PPO unlearns CartPole on some seeds.
-_SCALED_SIZE = 3.0
 STORED = "estimates"  # The entry of `policy_info` that holds returns, advantages and weights.
 
 
@@ -34,6 +34,7 @@ class Transitions(NamedTuple):
     is_end: tf.Tensor  # [B, T]: the episode's last step
     stored_values: Any = ()  # [B, T + 1, H], for an early bootstrap
     stored_estimates: Any = ()  # Of `Estimates`' first three fields, each [B, T + 1, ...]
+    bonus: Any = ()  # [B, T + 1], as in `Batch`
 
     @classmethod
     def of(cls, batch: Batch) -> "Transitions":
@@ -41,7 +42,7 @@ class Transitions(NamedTuple):
         is_valid = is_transition(types[:, :-1], next_types, types[:, 1:])
         goes_on = tf.concat([is_valid[:, 1:], types[:, -1:] != LAST], 1)
         is_end = (next_types == LAST) | (is_valid & ~goes_on)
-        stored = batch.early_values, batch.stored_estimates
+        stored = batch.early_values, batch.stored_estimates, batch.bonus
         return cls(batch.reward[:, :-1], batch.discount[:, :-1], is_valid, is_end, *stored)
 
 
@@ -74,7 +75,8 @@ class Estimator(tf.Module):
       gae_lambda: also sum later advantages, each decayed by d_t * gae_lambda. For `horizon=1`,
         this gives GAE while the value target stays one-step.
       normalize_advantages: to mean 0 and deviation 1 over the valid steps of the batch.
-      scale_rewards: scale them so that the discounted return has a running root mean square of 3.
+      scale_rewards: scale them so that the discounted return has a running root mean square of
+        `return_size`. At 1, a critic's step noise drowns small advantages.
         Each objective of a vector reward has its own scale, and utilities see the original units.
       early: evaluate b once, as experience enters the memory, instead of at each update.
       bootstrap_at_end: bootstrap at true ends too.
@@ -83,6 +85,8 @@ class Estimator(tf.Module):
       burn_in: leading steps of each window that only warm up a recurrent state.
       stored: the agent's `preprocess_sequence` puts the estimates into `policy_info`, and `train`
         reads them there, so that steps may be shuffled in between, as `PPOLearner` does.
+      scale_tolerance: the rewards' scale holds still while it is within this factor of the running
+        one. With a target network it must, or the values come out wrong.
     """
 
     accepts_stale_data = False
@@ -103,6 +107,8 @@ class Estimator(tf.Module):
         trained_steps: int | None = None,
         burn_in: int = 0,
         stored: bool = False,
+        return_size: float = 3.0,
+        scale_tolerance: float = 1.0,
     ) -> None:
         super().__init__()
         for name, rates in {
@@ -121,7 +127,9 @@ class Estimator(tf.Module):
         require(trained_steps is None or trained_steps >= 1, "trained_steps must be at least 1.")
         require(burn_in >= 0, f"burn_in cannot be {burn_in}.")
         require(not (stored and trained_steps), "stored is for rollouts: drop trained_steps.")
-        self.stored = stored
+        require(return_size > 0, f"return_size must be positive, not {return_size}.")
+        require(scale_tolerance >= 1, f"scale_tolerance is at least 1, not {scale_tolerance}.")
+        self.stored, self._return_size, self._tolerance = stored, return_size, scale_tolerance
         self._discount: Any = discount
         self._lambda, self._gae_lambda = lambda_, gae_lambda
         self._normalize, self.bootstrap_at_end = normalize_advantages, bootstrap_at_end
@@ -129,7 +137,7 @@ class Estimator(tf.Module):
         self.early, self.burn_in = early, burn_in
         self.window = burn_in + trained_steps + horizon if trained_steps and horizon else None
         self._is_scaled: Any = scale_rewards
-        self._return_moments: RunningMoments | None = None
+        self._return_moments: ReturnScale | None = None
         self._is_vector = False
 
     def build(self, networks: Mapping[str, Any], names: Sequence[str]) -> None:
@@ -147,7 +155,7 @@ class Estimator(tf.Module):
                 "scale_rewards would change which action a vector Q prefers: "
                 "scale the objectives with Preprocessing.reward instead.",
             )
-            self._return_moments = RunningMoments([len(names)])
+            self._return_moments = ReturnScale(len(names), self._tolerance)
 
     def named_parts(self) -> dict[str, Any]:
         return {"return_moments": self._return_moments, "bootstrap": self.bootstrap}
@@ -202,6 +210,9 @@ class Estimator(tf.Module):
         # At a time limit, add discount * V(s') to the reward and set the discount to 0, so that the
         # recursion stops but still bootstraps.
         reward = transitions.reward / self.reward_scale() * valid[..., tf.newaxis]
+        if tf.is_tensor(transitions.bonus):
+            unit = self._return_size * tf.maximum(1 - self._gamma(), 1e-3)
+            reward += (transitions.bonus[:, 1:] * valid)[..., tf.newaxis] * unit
         reward += tf.math.multiply_no_nan(next_value, discount - onward)
         targets, advantages = self._targets(reward, onward, next_value, baseline, rows)
         if self._is_vector:
@@ -288,8 +299,11 @@ class Estimator(tf.Module):
         """What rewards are divided by, and so the unit of the values that are fitted to them."""
         if self._return_moments is None:
             return 1.0
-        square = self._return_moments.variance + tf.square(self._return_moments.mean)
-        return tf.where(self._is_scaled, tf.sqrt(square + 1e-8) / _SCALED_SIZE, 1.0)
+        return tf.where(self._is_scaled, self._return_moments.size() / self._return_size, 1.0)
+
+    def causes(self, evidence: Evidence) -> Iterable[str]:
+        """Why a run may have gone badly."""
+        return () if self._is_vector else causes.of_returns(evidence, float(self._gamma()))
 
 
 def _standardized(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:

@@ -77,8 +77,13 @@ class Retrace(Estimator):
         lambda_: Parameter = 1.0,
         trained_steps: int = 1,
         burn_in: int = 0,
+        scale_rewards: bool = False,
+        return_size: float = 3.0,
+        scale_tolerance: float = 1.0,
     ) -> None:
         window: dict[str, Any] = {"trained_steps": trained_steps, "burn_in": burn_in}
+        window |= {"scale_rewards": scale_rewards, "return_size": return_size}
+        window["scale_tolerance"] = scale_tolerance
         super().__init__(discount, horizon, GreedyBootstrap(), lambda_, **window)
 
     def build(self, networks: Mapping[str, Any], names: Sequence[str]) -> None:

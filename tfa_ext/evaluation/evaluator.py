@@ -31,15 +31,16 @@ class Evaluator:
       metrics: other scalars of the last evaluation, which are logged under their names.
       are_episodes_independent: False if the last evaluation only repeated the same few games.
       has_fresh_episodes: False if it judges by the same logs each time.
+      plays_alone: False if there are other players.
     """
 
-    are_episodes_independent = has_fresh_episodes = True
+    are_episodes_independent = has_fresh_episodes = plays_alone = True
 
     def __init__(
         self, policy: tf_policy.TFPolicy, step_cap: int, info_keys: Sequence[str] = ()
     ) -> None:
         self._infos = InfoMeans(info_keys)
-        self._policy, self._step_cap = policy, step_cap
+        self._policy, self.step_cap = policy, step_cap
         self._has_warned = False
         self.metrics: dict[str, float] = {}
         self._actors: dict[int, Actor] = {}
@@ -85,15 +86,15 @@ class Evaluator:
             _log.warning(
                 "%d evaluation episodes were cut off at %d steps: raise Trainer.eval_step_cap.",
                 capped,
-                self._step_cap,
+                self.step_cap,
             )
         return Scores(np.array(returns), capped)
 
     def _play_round(self, collector: Collector, actor: Actor) -> tuple[list[Any], int]:
         tally, played = EpisodeTally(collector.width, collector.format), 0
         first: dict[int, Any] = {}
-        while len(first) < collector.width and played < self._step_cap:
-            rows = collector.collect(actor, min(_ROWS_AT_ONCE, self._step_cap - played), True)
+        while len(first) < collector.width and played < self.step_cap:
+            rows = collector.collect(actor, min(_ROWS_AT_ONCE, self.step_cap - played), True)
             require_finite(rows, collector.format)
             played += len(rows)
             tally.add(rows, collector.format)

@@ -56,7 +56,7 @@ def record(
         policy = _NoisyPolicy(agent, noise) if agent else _random_policy(task)
         collector = Collector(task, policy)
         actor = make_actor(policy, task.batch_size, np.random.default_rng(seed % 2**63), quiet=True)
-        played = _play(collector, actor, episodes, step_cap)
+        played = play_episodes(collector, actor, episodes, step_cap)
     recording = _as_recording(played, collector, policy)
     files.write(recording, path)
     return Dataset(recording).returns()
@@ -118,7 +118,9 @@ def _random_policy(task: Any) -> MaskedRandomPolicy:
     )
 
 
-def _play(collector: Collector, actor: Any, episodes: int, step_cap: int) -> list[np.ndarray]:
+def play_episodes(
+    collector: Collector, actor: Any, episodes: int, step_cap: int
+) -> list[np.ndarray]:
     """Each episode's records, with its boundary row. Short episodes are not favoured."""
     played: list[np.ndarray] = []
     while len(played) < episodes:

@@ -43,8 +43,13 @@ class Scoring:
             self._front.build(agent.reward_names)
         require(self._front or not front, "A front needs a scalarizer that draws preferences.")
 
+    @property
+    def has_plain_episodes(self) -> bool:
+        """Whether any policy can be played, and judged by one number."""
+        return bool(self._source and not self._agent.scalarizer and self.evaluator.plays_alone)
+
     def play(self, purpose: str, episodes: int) -> Scores:
-        with own_global_randomness(), self._environment(purpose) as environment:
+        with own_global_randomness(), self.environment(purpose) as environment:
             return self.evaluator(environment, episodes)
 
     def evaluate(self, steps: int, row: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
@@ -77,7 +82,7 @@ class Scoring:
         front, entries = self._front, {"objectives": self._agent.reward_names}
         if front is None:
             return entries if self._agent.scalarizer else {}
-        with self._environment("front") as environment:
+        with self.environment("front") as environment:
             return entries | front.write(
                 folder,
                 lambda each: self.evaluator(environment, front.episodes, each).returns.mean(0),
@@ -87,7 +92,7 @@ class Scoring:
         if self._front and not self._front.is_whole(folder):
             self.sweep(folder)
 
-    def _environment(self, purpose: str) -> contextlib.AbstractContextManager[Any]:
+    def environment(self, purpose: str) -> contextlib.AbstractContextManager[Any]:
         seed = seeding.derive(self._seed, purpose)
         return self._source.opened(seed) if self._source else contextlib.nullcontext()
 

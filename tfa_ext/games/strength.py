@@ -42,6 +42,8 @@ class Strength(Evaluator):
       most_states: exploitability is left out if the game's tree has more states.
     """
 
+    plays_alone = False
+
     def __init__(
         self,
         policy: tf_policy.TFPolicy,
@@ -124,7 +126,7 @@ class Strength(Evaluator):
             table.begin(seed_from(random), seated)
         while playing:
             advance(playing)
-            for table in [x for x in playing if not x.turn or len(x.moves) >= self._step_cap]:
+            for table in [x for x in playing if not x.turn or len(x.moves) >= self.step_cap]:
                 capped += bool(table.turn)
                 totals.append(table.totals)
                 courses.add(repr((table.moves, table.totals)))

@@ -45,13 +45,14 @@ class Network(tf.Module):
         the names of its extras.
       heads: once it is built, what the last axis of its values stands for.
       takes_action: whether the trunk also reads an action.
+      has_own_unit: whether one of its settings was given in the rewards' unit.
       has_losses: whether its Keras layers have regularizers, or add losses.
       records_state: whether a training window starts from the state that was recorded in acting.
         Otherwise the network is given () for it.
     """
 
     gives: frozenset[str] = frozenset()
-    takes_action = False
+    takes_action = has_own_unit = False
     has_losses = False
     records_state = True
 

@@ -17,6 +17,8 @@ from tfa_ext.networks.steps import Mode, Steps
 from tfa_ext.networks.trunks import BaseTrunk, merge_outer
 from tfa_ext.networks.values import QTableNetwork
 
+_PRIOR_SCALE = 3.0
+
 
 @configurable
 class EnsembleQNetwork(QTableNetwork):
@@ -28,12 +30,12 @@ class EnsembleQNetwork(QTableNetwork):
     """
 
     def __init__(
-        self, members: int = 10, hidden: Sequence[int] = (64, 64), prior_scale: float = 3.0
+        self, members: int = 10, hidden: Sequence[int] = (64, 64), prior_scale: float = _PRIOR_SCALE
     ) -> None:
         require(members >= 2, f"An ensemble needs at least 2 members, not {members}.")
         require(all(size > 0 for size in hidden), f"hidden sizes must be positive: {hidden}.")
         super().__init__(_Members(members, hidden, prior_scale), False, trunk_gives_q=True)
-        self._members = members
+        self._members, self.has_own_unit = members, prior_scale != _PRIOR_SCALE
 
     def _choose_heads(self, rewards: Heads) -> Heads:
         require(rewards.count == 1, "An ensemble needs a scalar reward: use a QTableNetwork.")

@@ -45,6 +45,7 @@ class Batch(NamedTuple):
     ratio_anchor: Any = ()  # The same, unless the estimator has corrected for it already.
     early_values: Any = ()  # [B, T, H], for an early bootstrap.
     stored_estimates: Any = ()  # A dict of returns, advantages and weights that were made earlier.
+    bonus: Any = ()  # [B, T]: of the agent's reward parts, for reaching each row.
 
     def during(self, start: int | None, stop: int | None) -> "Batch":
         return tf.nest.map_structure(lambda x: x[:, start:stop], self)

@@ -1,5 +1,6 @@
 """The actor: a distribution over any nest of actions."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import numpy as np
@@ -7,10 +8,12 @@ import tensorflow as tf
 
 from tfa_ext._core.configurable import configurable
 from tfa_ext._core.errors import require
+from tfa_ext._core.evidence import Evidence
 from tfa_ext._core.tensors import dimensions
 from tfa_ext.distributions import ActionDistribution, Beta, Categorical, Gaussian, SquashedGaussian
 from tfa_ext.networks import encoding, stock_actors
 from tfa_ext.networks.base import Network, Prediction
+from tfa_ext.networks.ordered import SmoothTerm, smooth_basis
 from tfa_ext.scalarizers import TradeOff
 
 _LOG_STD_RANGE = (-20.0, 2.0)
@@ -26,6 +29,8 @@ class PolicyNetwork(Network):
       real_head: "gaussian" (clipped to any bounds), "squashed" (through tanh) or "beta".
       log_std: where the log deviation starts, in units of half the action's range.
       state_dependent_std: whether the deviation is an output rather than one learned vector.
+      ordered: an integer action of 16 values or more gets a smooth curve on top of its logits, so
+        that neighbouring quantities share what they learn.
     """
 
     gives = frozenset({"distribution"})
@@ -36,8 +41,10 @@ class PolicyNetwork(Network):
         real_head: Literal["gaussian", "squashed", "beta"] = "gaussian",
         log_std: float = 0.0,
         state_dependent_std: bool = False,
+        ordered: bool = True,
     ) -> None:
         super().__init__(trunk)
+        self._is_ordered = ordered
         self._real_head, self._initial_log_std = real_head, log_std
         self._state_dependent_std = state_dependent_std
 
@@ -52,7 +59,20 @@ class PolicyNetwork(Network):
             logits="_logits",
             spread="_spread",
             value="_value",
+            smooth="_smooth",
         )
+
+    def causes(self, evidence: Evidence) -> Iterable[str]:
+        layout = self.layout
+        if evidence.played is not None and layout.has_reals:
+            center, radius = layout.center_and_radius()
+            actions = tf.nest.map_structure(tf.constant, evidence.played.action)
+            distances = np.abs(np.asarray(layout.pack(actions).reals) - center)
+            if (share := np.mean((distances > 0.99 * radius) & layout.is_bounded)) > 0.9:
+                yield (
+                    f"The actions are saturated: {share:.0%} are at a bound. Widen the action "
+                    f"space if better ones lie beyond it, and else try {evidence.lower_rate}."
+                )
 
     def _build_head(self) -> None:
         layout, reals = self.layout, len(self.layout.low)
@@ -66,6 +86,8 @@ class PolicyNetwork(Network):
             self._is_free = layout.in_range.copy()
             self._is_free[layout.is_binary, 0] = False
             self._logits = self._linear(int(self._is_free.sum()), "logits", 0.01)
+            if self._is_ordered and (basis := smooth_basis(layout)) is not None:
+                self._smooth = SmoothTerm(basis[:, self._is_free.ravel()], 1)
         if layout.has_reals:
             self._location = self._linear(reals, "location", 0.01)
             if self._state_dependent_std or self._real_head == "beta":
@@ -77,7 +99,7 @@ class PolicyNetwork(Network):
 
     def _finish(self) -> None:
         super()._finish()
-        self._drop_unused("_logits", "_location", "_spread")
+        self._drop_unused("_logits", "_smooth", "_location", "_spread")
 
     def _head(self, features: Any, mask: Any, trade_off: TradeOff) -> Prediction:
         if not tf.is_tensor(features):
@@ -89,6 +111,8 @@ class PolicyNetwork(Network):
 
     def _choices(self, features: tf.Tensor, mask: Any) -> Categorical:
         free, is_free = self._logits(features), self._is_free
+        if hasattr(self, "_smooth"):
+            free = self._smooth(encoding.flatten(features), free)
         if is_free.all():
             return Categorical.masked(tf.reshape(free, [-1, *is_free.shape]), mask)
         columns = np.maximum(np.cumsum(is_free) - 1, 0).reshape(is_free.shape)

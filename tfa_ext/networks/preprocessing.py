@@ -1,16 +1,19 @@
 """What happens to observations and rewards before any network or estimator sees them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
+from tf_agents.utils import nest_utils
 
 from tfa_ext import _stack
-from tfa_ext._core import arm_features, tensors
+from tfa_ext._core import arm_features, run_settings, tensors
 from tfa_ext._core.configurable import configurable
-from tfa_ext._core.constants import FIRST
+from tfa_ext._core.constants import FIRST, MASK_KEY
 from tfa_ext._core.errors import require
+from tfa_ext._core.evidence import Evidence
 from tfa_ext._core.limits import require_within
 from tfa_ext._core.tensors import Nest, dimensions, reshape_outer
 from tfa_ext.distributions import ActionLayout, find_splitter
@@ -44,6 +47,7 @@ class RunningMoments(tf.Module):
         self.count = tf.Variable(0.0, trainable=False, name="count")
         self.mean = tf.Variable(tf.zeros(shape), trainable=False, name="mean")
         self.variance = tf.Variable(tf.ones(shape), trainable=False, name="variance")
+        self._is_absolute = run_settings.default("format_2.absolute_epsilons", False)
 
     def named_parts(self) -> dict[str, Any]:
         return {"count": self.count, "mean": self.mean, "variance": self.variance}
@@ -61,8 +65,15 @@ class RunningMoments(tf.Module):
         self.count.assign_add(added)
 
     def normalize(self, values: tf.Tensor) -> tf.Tensor:
-        scaled = (values - self.mean) * tf.math.rsqrt(self.variance + 1e-8)
+        scaled = (values - self.mean) * tf.math.rsqrt(self.variance + self._epsilon())
         return tf.clip_by_value(scaled, -_CLIP, _CLIP)
+
+    def root_mean_square(self) -> tf.Tensor:
+        return tf.sqrt(self.variance + tf.square(self.mean) + self._epsilon())
+
+    def _epsilon(self) -> Any:
+        """Relative, so that a tiny input counts, and the rounding of a large constant does not."""
+        return 1e-8 if self._is_absolute else tf.square(1e-5 * self.mean) + 1e-30
 
 
 @configurable
@@ -94,6 +105,7 @@ class Preprocessing(tf.Module):
         self._stack: FrameStack | None = None
         _stack.require_keras_2(observation, reward)
         self._observation, self._reward, self._normalize = observation, reward, normalize
+        self.maps_rewards = reward is not None
         self.maps_observations, self.is_built = observation is not None, False
 
     def build(
@@ -170,6 +182,21 @@ class Preprocessing(tf.Module):
             leaves = tf.nest.flatten(reshape_outer(mapped, 2, [-1]))
             for i, moments in self._moments.items():
                 moments.update(tf.cast(leaves[int(i)], tf.float32), tf.reshape(weights, [-1]))
+
+    def causes(self, evidence: Evidence) -> Iterable[str]:
+        """Why a run may have gone badly."""
+        if evidence.played is None:
+            return
+        seen = [steps.observation for steps in (evidence.played, evidence.random)]
+        for (path, ours), (_, random) in zip(*map(nest_utils.flatten_with_tuple_paths, seen)):
+            if ours.ndim <= 2 and ours.dtype.kind in "fi" and MASK_KEY not in path:
+                spans = np.ptp(np.concatenate([ours, random]), 0).reshape(-1)
+                if places := np.flatnonzero(spans == 0)[:8].tolist():
+                    name = "/".join(map(str, path)) or "the observation"
+                    yield (
+                        f"An input is constant: the entries {places} of {name} never change. If "
+                        "they should, check what the environment returns."
+                    )
 
     def _read(
         self, observation: Nest, step_type: tf.Tensor, frames: Nest

@@ -23,6 +23,7 @@ from tfa_ext.networks.trunks import Trunk, merge_outer
 from tfa_ext.networks.values import per_head
 from tfa_ext.scalarizers import TradeOff
 
+_PRIOR_SCALE = 0.3
 _MOST_UNITS = 8  # Training reads all 2 ** units masks.
 
 
@@ -51,7 +52,11 @@ class PriorDropoutQNetwork(Network):
     gives = frozenset({"distribution", "value", "action_value", "table"})
 
     def __init__(
-        self, trunk: Any = None, units: int = 4, prior_scale: float = 0.3, per_arm: bool = False
+        self,
+        trunk: Any = None,
+        units: int = 4,
+        prior_scale: float = _PRIOR_SCALE,
+        per_arm: bool = False,
     ) -> None:
         require_within("PriorDropoutQNetwork.units", units, 1, _MOST_UNITS)
         require(prior_scale >= 0, f"prior_scale cannot be {prior_scale}.")
@@ -59,6 +64,7 @@ class PriorDropoutQNetwork(Network):
         if trunk is None:
             trunk = Trunk(activation="relu", orthogonal=False, layer_norm=True)
         super().__init__(trunk)
+        self.has_own_unit = prior_scale != _PRIOR_SCALE
         self._units, self._prior_scale, self._per_arm = units, prior_scale, per_arm
 
     @property

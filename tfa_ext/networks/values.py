@@ -12,8 +12,10 @@ from tfa_ext._core.configurable import configurable
 from tfa_ext._core.errors import require
 from tfa_ext.distributions import ActionDistribution, Categorical, masks
 from tfa_ext.distributions.families import pick
+from tfa_ext.networks import encoding
 from tfa_ext.networks.base import Network, Prediction
 from tfa_ext.networks.external import ExternalTrunk, Parts
+from tfa_ext.networks.ordered import SmoothTerm, smooth_basis
 from tfa_ext.networks.trunks import Trunk
 from tfa_ext.scalarizers import TradeOff
 
@@ -70,12 +72,17 @@ class QTableNetwork(Network):
         (Wang et al., 2016).
       trunk_gives_q: the trunk's output is Q itself. By default true of the stock Q networks.
         It may give an output for each component of the action, or for each action of a nest.
+      ordered: as in `PolicyNetwork`, for Q.
     """
 
     gives = frozenset({"distribution", "value", "action_value", "table"})
 
     def __init__(
-        self, trunk: Any = None, dueling: bool = False, trunk_gives_q: bool | None = None
+        self,
+        trunk: Any = None,
+        dueling: bool = False,
+        trunk_gives_q: bool | None = None,
+        ordered: bool = True,
     ) -> None:
         super().__init__(Trunk(activation="relu", orthogonal=False) if trunk is None else trunk)
         is_stock = isinstance(trunk, q_network.QNetwork | q_rnn_network.QRnnNetwork)
@@ -84,15 +91,17 @@ class QTableNetwork(Network):
             not (dueling and self._trunk_gives_q),
             "dueling needs features, but this trunk gives Q values: use a Trunk, or drop dueling.",
         )
-        self._dueling = dueling
+        self._dueling, self._is_ordered = dueling, ordered
 
     def named_parts(self) -> dict[str, Any]:
-        return self._layers_named(q="_q", value="_value")
+        return self._layers_named(q="_q", value="_value", smooth="_smooth")
 
     def _build_head(self) -> None:
         self.layout.require_discrete("A Q table", "use ppo, sac, td3 or ddpg")
         if not self._trunk_gives_q:
             self._q = self._value_heads(self.layout.in_range.size, "q")
+            if self._is_ordered and (basis := smooth_basis(self.layout)) is not None:
+                self._smooth = SmoothTerm(basis, self.heads.count)
         if self._dueling:
             self._value = self._value_heads(1, "value")
 
@@ -124,6 +133,8 @@ class QTableNetwork(Network):
     def _head(self, features: tf.Tensor, mask: Any, trade_off: TradeOff) -> Prediction:
         in_range = self.layout.in_range
         q = features if self._trunk_gives_q else self._q(features)
+        if hasattr(self, "_smooth"):
+            q = self._smooth(encoding.flatten(features), q)
         if (
             q.shape[1:].num_elements()
             == self.heads.count * in_range.sum()

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfa_ext import schedules
 from tfa_ext._core.configurable import configurable
 from tfa_ext._core.errors import require
+from tfa_ext._core.evidence import Evidence
 from tfa_ext._core.tensors import Nest
 from tfa_ext.estimators import Estimates
 from tfa_ext.networks.outputs import Outputs, require_network
@@ -68,6 +69,10 @@ class Objective(tf.Module):
     def metrics(self, outputs: Outputs, estimates: Estimates, reference: Nest) -> dict[str, Any]:
         """Scalars to log after the step."""
         return {}
+
+    def causes(self, evidence: Evidence) -> Iterable[str]:
+        """Why a run may have gone badly, judged by its own `metrics`."""
+        return ()
 
     def check(self, networks: Mapping[str, Any], subject: str) -> None:
         """Refuses networks that it cannot work with."""

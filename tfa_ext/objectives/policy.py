@@ -1,6 +1,6 @@
 """Objectives on a policy's distribution. Log-probabilities are sums over action components."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -8,6 +8,7 @@ import tensorflow as tf
 from tfa_ext import schedules
 from tfa_ext._core.configurable import configurable
 from tfa_ext._core.errors import require
+from tfa_ext._core.evidence import Evidence
 from tfa_ext._core.tensors import Nest, weighted_mean
 from tfa_ext.estimators import Estimates
 from tfa_ext.networks.outputs import Outputs, require_network
@@ -53,6 +54,16 @@ class PolicyGradient(Objective):
             return {}
         is_clipped = tf.abs(_ratio(outputs, reference) - 1) > schedules.value(self._clip)
         return {"clip_fraction": weighted_mean(tf.cast(is_clipped, tf.float32), estimates.weights)}
+
+    def causes(self, evidence: Evidence) -> Iterable[str]:
+        entropy = evidence.column("entropy")
+        early = entropy[: len(entropy) // 3 + 1]
+        is_discrete = bool(entropy.size) and entropy.min() >= 0
+        if early[1:].size and (early[-1] < 0.05 if is_discrete else early[-1] < early[0] - 3):
+            yield (
+                "The policy's entropy was gone in the first third of the run, so it stopped "
+                f"exploring. Try {evidence.preset}.entropy_weight = 0.02, or {evidence.lower_rate}."
+            )
 
 
 @configurable

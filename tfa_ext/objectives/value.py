@@ -1,12 +1,14 @@
 """Regression on returns, and weight decay."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfa_ext._core.configurable import configurable
 from tfa_ext._core.errors import require
+from tfa_ext._core.evidence import Evidence
 from tfa_ext._core.tensors import Nest, unique, weighted_mean
 from tfa_ext.estimators import Estimates
 from tfa_ext.networks.outputs import Outputs, require_network
@@ -45,6 +47,19 @@ class Regression(Objective):
 
         left, whole = variance(estimates.returns - self.prediction(outputs)), variance(estimates[0])
         return {"explained_variance": tf.math.divide_no_nan(whole - left, whole)}
+
+    def causes(self, evidence: Evidence) -> Iterable[str]:
+        shares = evidence.column(f"{evidence.stage}/explained_variance")
+        if (
+            shares.size
+            and len(set(evidence.column("episode_return"))) != 1
+            and np.median(shares[len(shares) // 2 :]) < 0.03
+        ):
+            yield (
+                "The critic explains next to nothing of the returns, so the observation may lack "
+                "what decides them. Add that, or try memory: ppo_lstm.gin or Preprocessing.frames. "
+                f"If the observation is complete, try {evidence.lower_rate}."
+            )
 
 
 @configurable

@@ -1,18 +1,23 @@
 """What several presets share."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
+from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfa_ext._core.tensors import Nest
-from tfa_ext.agents import ModularAgent, Stage
+from tfa_ext.agents import ModularAgent, Stage, rewards
 from tfa_ext.estimators import Estimator
 from tfa_ext.networks import ActionValueNetwork, Network, QTableNetwork, Trunk
 from tfa_ext.objectives import ActionValue, Objective, QuantileValue
 from tfa_ext.optimizers import Gradient, Optimizer, Synchronization
 from tfa_ext.optimizers.direct import as_optimizer
 from tfa_ext.schedules import Count, Parameter
+
+Scaling = bool | Literal["auto"]
+# A greedy action rests on small differences of Q, which must stand out from Adam's step noise.
+_RETURN_SIZE = 30.0
 
 
 def passed_on(splitter: Any, seed: int | None, scalarizer: Any, counter: Any) -> dict[str, Any]:
@@ -24,6 +29,24 @@ def passed_on(splitter: Any, seed: int | None, scalarizer: Any, counter: Any) ->
         "train_step_counter": counter,
     }
     return {name: value for name, value in given.items() if value is not None}
+
+
+def scaling(
+    choice: Scaling,
+    time_step_spec: TimeStep,
+    preprocessing: Any,
+    *has_own_unit: bool,
+    size: float = _RETURN_SIZE,
+) -> dict[str, Any]:
+    """Options for an estimator.
+
+    With "auto", rewards are scaled unless they are vectors, or a setting is in their unit.
+    """
+    if choice == "auto":
+        is_scalar = len(rewards.names_of(tensor_spec.from_spec(time_step_spec.reward))) == 1
+        is_mapped = preprocessing and preprocessing.maps_rewards
+        choice = is_scalar and not (any(has_own_unit) or is_mapped)
+    return {"scale_rewards": True, "return_size": size, "scale_tolerance": 4.0} if choice else {}
 
 
 def step_of(optimizer: Any, learning_rate: Parameter, *max_norm: Any) -> Optimizer:

@@ -4,6 +4,8 @@ Twin critics and all targets are copies of `critic` and `network`, with weights 
 `optimizer` is the actor's. Each optimizer that is not given is Adam at `learning_rate`.
 `huber` makes the critics' loss linear beyond that error. `target_period` counts updates. Recurrent
 networks train on `trained_steps` steps of each window.
+`scale_rewards` is the estimator's. With "auto" it is on, unless a setting was given in the rewards'
+unit: `huber`, `initial_temperature`, or `Preprocessing.reward`.
 `record_info` is as in `ModularAgent`. It is off by default with a `train_step_counter` or a
 TF-Agents actor network, so that a stock random policy can fill the same replay.
 """
@@ -42,10 +44,12 @@ from tfa_ext.objectives import (
 )
 from tfa_ext.policies import SamplingPolicy
 from tfa_ext.presets._shared import (
+    Scaling,
     as_q_table,
     critics_like,
     passed_on,
     recording,
+    scaling,
     step_of,
     target_stage,
 )
@@ -75,6 +79,7 @@ def ddpg(
     trained_steps: int = 1,
     record_info: bool | None = None,
     train_step_counter: Any = None,
+    scale_rewards: Scaling = False,
 ) -> ModularAgent:
     """Deep deterministic policy gradient. `action_noise` is in units of half the range.
 
@@ -82,7 +87,8 @@ def ddpg(
     """
     actor, q = _actor("ddpg", action_spec, network), _critic(critic)
     bootstrap = GreedyBootstrap(["q_target"], "policy_target")
-    estimator = Estimator(discount, horizon, bootstrap, trained_steps=trained_steps)
+    scaled = scaling(scale_rewards, time_step_spec, preprocessing, huber is not None)
+    estimator = Estimator(discount, horizon, bootstrap, trained_steps=trained_steps, **scaled)
     return ModularAgent(
         time_step_spec,
         action_spec,
@@ -126,6 +132,7 @@ def td3(
     trained_steps: int = 1,
     record_info: bool | None = None,
     train_step_counter: Any = None,
+    scale_rewards: Scaling = False,
 ) -> ModularAgent:
     """DDPG with twin critics, a noisy target action, and an actor that moves every `delay`.
 
@@ -133,7 +140,8 @@ def td3(
     """
     actor = _actor("td3", action_spec, network)
     bootstrap = GreedyBootstrap(["q1_target", "q2_target"], "policy_target", target_noise)
-    estimator = Estimator(discount, horizon, bootstrap, trained_steps=trained_steps)
+    scaled = scaling(scale_rewards, time_step_spec, preprocessing, huber is not None)
+    estimator = Estimator(discount, horizon, bootstrap, trained_steps=trained_steps, **scaled)
     return ModularAgent(
         time_step_spec,
         action_spec,
@@ -185,6 +193,7 @@ def sac(
     trained_steps: int = 1,
     record_info: bool | None = None,
     train_step_counter: Any = None,
+    scale_rewards: Scaling = False,
 ) -> ModularAgent:
     """Soft actor-critic, with a temperature that is learned to hold `target_entropy`.
 
@@ -211,7 +220,10 @@ def sac(
     )
     improve = SoftPolicyGradient(names, "temperature", actor_reduction)
     hold, adjust = TargetEntropy(target_entropy), step_of(temperature_optimizer, learning_rate)
-    estimator = Estimator(discount, horizon, bootstrap, trained_steps=trained_steps)
+    scaled = scaling(
+        scale_rewards, time_step_spec, preprocessing, huber is not None, initial_temperature != 1
+    )
+    estimator = Estimator(discount, horizon, bootstrap, trained_steps=trained_steps, **scaled)
     return ModularAgent(
         time_step_spec,
         action_spec,

@@ -4,6 +4,9 @@
 wants sequences: `trained_steps` of them are trained on, after `burn_in` that only warm its state.
 `retrace` is the lambda of `Retrace`, which then replaces the plain sum of `horizon` rewards.
 A `QuantileQNetwork` is trained by `QuantileValue`.
+`scale_rewards` is the estimator's. With "auto" it is on, unless a setting was given in the rewards'
+unit: `huber`, `temperature`, a `prior_scale`, or `Preprocessing.reward`. With a prior, returns are
+scaled to less than it, since it must outweigh every cost of exploring until a reward is found.
 """
 
 import functools
@@ -30,7 +33,7 @@ from tfa_ext.optimizers import (
     Synchronization,
 )
 from tfa_ext.policies import DropoutThompsonPolicy, EnsemblePolicy, SamplingPolicy
-from tfa_ext.presets._shared import as_q_table, passed_on, q_agent, recording
+from tfa_ext.presets._shared import Scaling, as_q_table, passed_on, q_agent, recording, scaling
 from tfa_ext.schedules import Count, Parameter
 
 
@@ -60,6 +63,7 @@ def dqn(
     scalarizer: Any = None,
     record_info: bool | None = None,
     train_step_counter: Any = None,
+    scale_rewards: Scaling = False,
 ) -> ModularAgent:
     """Double DQN, exploring by `epsilon` and, above a `temperature` of 0, by softmax.
 
@@ -68,11 +72,13 @@ def dqn(
     """
     network = as_q_table(network or Trunk((128, 128), "relu", orthogonal=False))
     exploration = {"temperature": temperature, "epsilon": epsilon, "longest_repeat": longest_repeat}
+    has_huber = huber is not None and not (huber == 1 and "quantiles" in network.gives)
+    scaled = scaling(scale_rewards, time_step_spec, preprocessing, has_huber, temperature != 0)
     return q_agent(
         (time_step_spec, action_spec),
         network,
         functools.partial(SamplingPolicy, **exploration),
-        _q_targets(discount, horizon, double, retrace, trained_steps, burn_in),
+        _q_targets(scaled, discount, horizon, double, retrace, trained_steps, burn_in),
         huber,
         optimizer or Gradient(None, learning_rate, 10.0),
         Synchronization(target_period, target_rate),
@@ -107,6 +113,7 @@ def thompson_dqn(
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
     train_step_counter: Any = None,
+    scale_rewards: Scaling = False,
 ) -> ModularAgent:
     """Double DQN that explores by dropout, with a draw that lasts `period` steps.
 
@@ -114,11 +121,12 @@ def thompson_dqn(
     """
     network = network or Trunk((128, 128), "relu", hidden_dropout=(0.0, 0.1), orthogonal=False)
     network = as_q_table(network)
+    scaled = scaling(scale_rewards, time_step_spec, preprocessing, huber is not None)
     return q_agent(
         (time_step_spec, action_spec),
         network,
         functools.partial(DropoutThompsonPolicy, period=period),
-        _q_targets(discount, horizon, double, retrace, trained_steps, burn_in),
+        _q_targets(scaled, discount, horizon, double, retrace, trained_steps, burn_in),
         huber,
         optimizer or Gradient(None, learning_rate, 10.0),
         Synchronization(target_period, target_rate),
@@ -151,6 +159,7 @@ def deep_thompson_dqn(
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
     train_step_counter: Any = None,
+    scale_rewards: Scaling = False,
 ) -> ModularAgent:
     """Double DQN that explores deeply, by one dropout draw of a prior for each episode.
 
@@ -158,11 +167,14 @@ def deep_thompson_dqn(
     Each mask's return follows the data while that is greedy under the mask. One-step targets are
     unsteady on control environments, and plain sums of rewards mix up the masks' policies.
     """
+    network = network if isinstance(network, Network) else PriorDropoutQNetwork(network)
+    own_units = huber is not None, network.has_own_unit
+    scaled = scaling(scale_rewards, time_step_spec, preprocessing, *own_units, size=0.1)
     return q_agent(
         (time_step_spec, action_spec),
-        network if isinstance(network, Network) else PriorDropoutQNetwork(network),
+        network,
         functools.partial(DropoutThompsonPolicy, period="episode"),
-        _q_targets(discount, horizon, double, retrace, trained_steps, burn_in),
+        _q_targets(scaled, discount, horizon, double, retrace, trained_steps, burn_in),
         huber,
         optimizer or Gradient(None, learning_rate, 10.0),
         Synchronization(target_period, target_rate),
@@ -192,14 +204,17 @@ def bootstrapped_dqn(
     preprocessing: Preprocessing | None = None,
     scalarizer: Any = None,
     train_step_counter: Any = None,
+    scale_rewards: Scaling = False,
 ) -> ModularAgent:
     """An ensemble with fixed random priors, of which one member acts for each episode."""
     network = network or EnsembleQNetwork()
+    own_units = huber is not None, network.has_own_unit
+    scaled = scaling(scale_rewards, time_step_spec, preprocessing, *own_units, size=0.3)
     return q_agent(
         (time_step_spec, action_spec),
         network,
         EnsemblePolicy,
-        _q_targets(discount, horizon, double),
+        _q_targets(scaled, discount, horizon, double),
         huber,
         optimizer or Gradient(None, learning_rate, 10.0),
         Synchronization(target_period, target_rate),
@@ -211,6 +226,7 @@ def bootstrapped_dqn(
 
 
 def _q_targets(
+    scaled: dict[str, Any],
     discount: PerReward,
     horizon: int,
     double: bool,
@@ -220,6 +236,8 @@ def _q_targets(
 ) -> Estimator:
     if retrace is not None:
         require(double and horizon > 1, "retrace needs double=True and a horizon above 1.")
-        return Retrace(discount, horizon, retrace, trained_steps, burn_in)
+        return Retrace(discount, horizon, retrace, trained_steps, burn_in, **scaled)
     bootstrap = GreedyBootstrap() if double else ValueBootstrap()
-    return Estimator(discount, horizon, bootstrap, trained_steps=trained_steps, burn_in=burn_in)
+    return Estimator(
+        discount, horizon, bootstrap, trained_steps=trained_steps, burn_in=burn_in, **scaled
+    )

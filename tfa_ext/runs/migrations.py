@@ -81,6 +81,18 @@ def bindings_of(state: Mapping[str, Any], now: Mapping[str, str]) -> dict[str, s
     return lost | state["settings"]
 
 
+def added_since(values: Mapping[str, Any], variables: Mapping[str, Any]) -> dict[str, Any]:
+    """For the variables that format 2 lacked, values with which its weights act as they did."""
+    added = {}
+    for name in variables.keys() - values.keys():
+        owner, _, last = name.rpartition("/")
+        if "/smooth/" in name:
+            added[name] = np.zeros(variables[name].shape, np.float32)
+        elif last == "largest" and f"{owner}/mean" in values:
+            added[name] = np.hypot(values[f"{owner}/mean"], np.sqrt(values[f"{owner}/variance"]))
+    return added
+
+
 def renamed(values: dict[str, np.ndarray], agent: ModularAgent) -> dict[str, np.ndarray]:
     """Gives the values of format 1 the names, and the order, that their variables have now."""
     values, by_id = _without_frozen_slots(values, agent), {}

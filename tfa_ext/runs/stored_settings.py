@@ -22,6 +22,12 @@ DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, EOFError, OSError, RuntimeEr
 PICKLE = "state.pickle"
 # What a run that began in format 1 was built with, and no argument offers.
 _FORMAT_1 = ("flattens_stacks", "reads_masks_beside_entries", "unbatched_functions")
+# Settings that came after format 2, with the values that give what it built.
+_SINCE_FORMAT_2 = {
+    "format_2.absolute_epsilons": "True",
+    "PolicyNetwork.ordered": "False",
+    "QTableNetwork.ordered": "False",
+}
 
 
 def read(folder: str | os.PathLike) -> Settings:
@@ -50,6 +56,7 @@ def numbered(folder: Path, suffix: str) -> list[Path]:
 
 def _migrated(began_in_format_1: bool) -> Settings:
     stored = json.loads(Path(__file__).with_name("format_2_defaults.json").read_bytes())
+    stored["defaults"] |= _SINCE_FORMAT_2
     if began_in_format_1:
         stored["defaults"] |= {f"format_1.{name}": "True" for name in _FORMAT_1}
     return Settings(**stored, has_recipes=False)

@@ -34,6 +34,7 @@ def initialize(
     stretched = {name: changes.pop(name) for name in _with_other_bounds(changes, stored, present)}
     theirs = _by_key(values, stored)
     mine = _by_key(agent.named_variables(), stored and present)
+    theirs |= migrations.added_since(theirs, mine)
     targets = tuple(f"networks/{name}/" for name in agent.target_networks())
     shapes = {
         name: [tuple(side[name].shape) if name in side else "missing" for side in (theirs, mine)]

@@ -40,6 +40,7 @@ class Logged(Experience):
         environment, eval_environment = given
         if environment is None and bindings.is_bound("load_environment.name"):
             environment = environments.load
+            self.used_bindings += ("load_environment.name",)
         self.specs: Any = about_logs.specs_in(self._about) if self._about else ()
         if environment is not None and not self.specs:
             with EnvironmentSource(environment, folder.settings).opened(0) as made:

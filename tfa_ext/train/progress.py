@@ -95,7 +95,8 @@ class Progress:
             self._shown_at = now
             recent = [*self._recent, *(total for _, total, _ in self._tally.finished)]
             if recent:
-                mean = np.mean(recent[-_RECENT_EPISODES:], 0).round(1)
+                means = np.ravel(np.mean(recent[-_RECENT_EPISODES:], 0))
+                mean = " ".join(f"{x:.4g}" for x in means)
                 self._bar.set_postfix_str(f"return {mean}", refresh=False)
             self._bar.update(min(steps, self._bar.total) - self._bar.n)
 

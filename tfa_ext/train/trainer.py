@@ -16,12 +16,13 @@ from tfa_ext._core.factories import make_part
 from tfa_ext.agents import ModularAgent
 from tfa_ext.config import bindings
 from tfa_ext.data import ReturnEstimates
+from tfa_ext.evaluation import diagnosis
 from tfa_ext.evaluation.evaluator import Evaluator
 from tfa_ext.evaluation.front import Front
 from tfa_ext.evaluation.scoring import Scoring
 from tfa_ext.loops.base import Loop
 from tfa_ext.loops.schedule import UpdateSchedule
-from tfa_ext.runs import transfer
+from tfa_ext.runs import results, transfer
 from tfa_ext.runs.folder import RunFolder, Which
 from tfa_ext.train.callbacks import Callback
 from tfa_ext.train.experience import Experience, Played
@@ -204,6 +205,12 @@ class Trainer:
         """The policy's return in each of at least `episodes` episodes."""
         return self._scoring.play(f"evaluation {seed}", episodes).returns
 
+    def diagnose(self, episodes: int = 30, seconds: float = 60.0) -> diagnosis.Diagnosis:
+        """Compares the policy with random and constant actions, and names what may be wrong."""
+        require(episodes >= 2, "A diagnosis needs at least 2 episodes.")
+        metrics = results.read_metrics(self.root_dir)
+        return diagnosis.diagnose(self.agent, self._scoring, metrics, episodes, seconds)
+
     def estimate(self, data: Any = None, **options: Any) -> ReturnEstimates:
         """What `data.estimate_return`, with those options, says of the policy.
 
@@ -238,3 +245,12 @@ class Trainer:
         fixed = {"seed": str(self._seed), "environments": str(experience.width)}
         config = bindings.text(self._recipe.as_bindings(self._given))
         self.folder.describe(config, fixed | experience.settings, descriptions.of_each(parts))
+
+
+def trouble_of(trainer: Trainer, result: dict[str, Any]) -> str:
+    """The diagnosis of a finished run that went badly, unless its config spares episodes."""
+    spares = {"Trainer.eval_interval": "0", "Trainer.eval_environment": "'same'"}
+    if spares.items() & bindings.present().items():
+        return ""
+    found = trainer.diagnose(max(result["eval_episodes"], 2), 2 + result["wall_seconds"] / 20)
+    return str(found) if found.went_badly else ""

@@ -25,6 +25,7 @@ from tfa_ext.config import bindings
 from tfa_ext.config.reader import Config
 from tfa_ext.runs.results import PRUNED
 from tfa_ext.train import Callback, Trainer
+from tfa_ext.train.trainer import trouble_of
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _SECONDS_TO_SAVE = 120
@@ -42,6 +43,7 @@ class Job(NamedTuple):
     seeds: Sequence[int]
     prunes: Callable[[int, float], bool] = lambda step, score: False
     tag: Any = None
+    diagnoses: bool = False
 
 
 class Ending(NamedTuple):
@@ -51,6 +53,7 @@ class Ending(NamedTuple):
     is_pruned: bool = False
     error: str | None = None
     is_fatal: bool = False  # Whether every other job would fail too.
+    trouble: str = ""  # The diagnosis of its last run, if that was asked for and went badly.
 
 
 class Pool:
@@ -119,7 +122,7 @@ class Pool:
             if result["stop_reason"] == PRUNED:
                 return Ending(is_pruned=True)
             scores.append(result["score"])
-        return Ending(scores)
+        return Ending(scores, trouble=trouble_of(trainer, result) if job.diagnoses else "")
 
 
 class _Unused(InputError):
