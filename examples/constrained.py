@@ -29,7 +29,9 @@ class Drive(gymnasium.Env):
 
 def run(root_dir, scalarizer, seed=0, steps=STEPS):
     rate = schedules.Linear(1e-3, 0, steps)
-    agent = functools.partial(presets.ppo, scalarizer=scalarizer, discount=1, learning_rate=rate)
+    # The limit is kept by the policy that explores, so its noise must be free to vanish.
+    settings = {"discount": 1, "learning_rate": rate, "entropy_weight": 0.0, "clip": 0.2}
+    agent = functools.partial(presets.ppo, scalarizer=scalarizer, **settings)
     drives = functools.partial(environments.load, Drive, batch_size=8)
     return train.Trainer(root_dir, drives, agent, steps=steps, seed=seed).run()["eval_return_mean"]
 

@@ -203,7 +203,8 @@ def test_a_resumed_run_ends_exactly_like_an_unbroken_one(make, tmp_path, monkeyp
 
 @pytest.mark.slow
 def test_a_team_learns_to_agree(tmp_path):
-    agent, teams = functools.partial(presets.ppo, learning_rate=3e-3), [["thief_0", "thief_1"]]
+    agent = functools.partial(presets.ppo, learning_rate=3e-3, clip=0.2, entropy_weight=0.0)
+    teams = [["thief_0", "thief_1"]]
     made = trainer(tmp_path, Heist, agent, {"batch_size": 32}, SelfPlay(), 8, teams, steps=2000)
     assert made.run()["wins/random/thief_0+thief_1"] == 1
     returns = [float(row["episode_return"]) for row in logged_rows(tmp_path)]

@@ -165,6 +165,9 @@ def test_a_stored_sweep_takes_another_trial(tmp_path):
     out, _ = run("-m", "tfa_ext", "sweep", *flags)
     assert out.count("Trial 2:") == 1 and "Trial 0:" not in out and "on fresh seeds" in out
     assert load_run(folder / "trial_000/seed_0").result["updates"] > 0
+    assert "ppo.clip" not in (folder / "trial_002/seed_0/config.gin").read_text()
+    old, new = (load_run(folder / f"trial_00{i}/seed_0").agent.named_variables() for i in (0, 2))
+    assert old.keys() == new.keys()
 
 
 @pytest.mark.parametrize("name", ["1/ppo", "2/trpo_gauges"])

@@ -15,6 +15,13 @@ _DEFAULT_TRIALS = 20
 
 def sweep(flags: argparse.Namespace) -> None:
     """Search for good settings, or without --vary just run several seeds."""
+    from tfa_ext.runs import stored_settings
+
+    with stored_settings.of_sweep(Path(flags.root_dir)) as settings:
+        _sweep(flags, settings.files)
+
+
+def _sweep(flags: argparse.Namespace, shipped_files: dict[str, str]) -> None:
     from tfa_ext.config import bindings
     from tfa_ext.config.reader import Config
     from tfa_ext.tuning.space import Dimension
@@ -34,7 +41,7 @@ def sweep(flags: argparse.Namespace) -> None:
     filesystem.require_loadable(flags.root_dir)
     folder, common = Path(flags.root_dir), commands.bindings_of(flags)
     require(not (folder / "config.gin").exists(), f"'{folder}' holds a single run: use a new one.")
-    shared = Config(flags.gin_file, common)
+    shared = Config(flags.gin_file, common, shipped_files)
     config = shared.extended([each.example() for each in dimensions])
     first = int(config.value_of("Trainer.seed") or 0)
     seeds = range(first, first + flags.seeds)

@@ -5,12 +5,14 @@ the defaults and the shipped files of the last release to write format 2, and ne
 """
 
 import contextlib
+import contextvars
 import dataclasses
 import json
 import os
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +30,7 @@ _SINCE_FORMAT_2 = {
     "PolicyNetwork.ordered": "False",
     "QTableNetwork.ordered": "False",
 }
+_first_of_sweep = contextvars.ContextVar[Settings | None]("first of a sweep", default=None)
 
 
 def read(folder: str | os.PathLike) -> Settings:
@@ -41,7 +44,20 @@ def read(folder: str | os.PathLike) -> Settings:
         with contextlib.suppress(*DAMAGE), zipfile.ZipFile(path) as archive:
             if PICKLE in archive.namelist():
                 return _migrated(began_in_format_1=True)
+    if first := _first_of_sweep.get():
+        return Settings(first.files, dict(first.defaults), has_recipes=first.has_recipes)
     return Settings(shipped.texts())
+
+
+@contextlib.contextmanager
+def of_sweep(folder: Path) -> Iterator[Settings]:
+    """New runs begin with the files and defaults of the sweep's first, so that they compare."""
+    runs = sorted(folder.glob("trial_*/seed_*/weights")) or sorted(folder.glob("seed_*/weights"))
+    token = _first_of_sweep.set(first := read(runs[0].parent if runs else folder))
+    try:
+        yield first
+    finally:
+        _first_of_sweep.reset(token)
 
 
 def encoded(settings: Settings) -> bytes:
