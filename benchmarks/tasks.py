@@ -165,29 +165,29 @@ def in_other_units(name, reward=1.0, factor=1.0, offset=0.0):
 
 
 class Rooms(gymnasium.Env):
-    """Three rooms in a row. Only the far corner pays, and it is 31 of the 100 steps away."""
+    """A winding row of rooms. Only the far corner pays, and it is 68 of the 150 steps away."""
 
     plan = (
-        ".....#.....#.....",
-        ".....#.....#.....",
-        ".....#..#..#..#..",
-        ".....#..#..#..#..",
-        "........#.....#.G",
+        ".....#.....#.....#.....#.....#.....",
+        ".....#.....#.....#.....#.....#.....",
+        ".....#..#..#..#..#..#..#..#..#..#..",
+        ".....#..#..#..#..#..#..#..#..#..#..",
+        "........#.....#.....#.....#.....#.G",
     )
-    observation_space, action_space = spaces.Box(0, 16, (2,)), spaces.Discrete(4)
+    observation_space, action_space = spaces.Discrete(5 * 35), spaces.Discrete(4)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self._place = 0, 0
-        return np.float32(self._place), {}
+        return 0, {}
 
     def step(self, action):
         down, right = ((0, 1), (1, 0), (0, -1), (-1, 0))[action]
         row, column = self._place[0] + down, self._place[1] + right
-        if 0 <= row < 5 and 0 <= column < 17 and self.plan[row][column] != "#":
+        if 0 <= row < 5 and 0 <= column < 35 and self.plan[row][column] != "#":
             self._place = row, column
         is_there = self.plan[self._place[0]][self._place[1]] == "G"
-        return np.float32(self._place), float(is_there), is_there, False, {}
+        return 35 * self._place[0] + self._place[1], float(is_there), is_there, False, {}
 
 
 class Catalogue(gymnasium.Env):
@@ -208,7 +208,7 @@ class Catalogue(gymnasium.Env):
 
 
 gymnasium.register("Catalogue-v0", Catalogue, max_episode_steps=50)
-gymnasium.register("Rooms-v0", Rooms, max_episode_steps=100)
+gymnasium.register("Rooms-v0", Rooms, max_episode_steps=150)
 gymnasium.register("BitFlipping15-v0", BitFlipping)
 gymnasium.register("CostlyBitFlipping15-v0", BitFlipping, kwargs={"cost": 1.0})
 gymnasium.register("BitFlipping30-v0", BitFlipping, kwargs={"size": 30})

@@ -78,6 +78,11 @@ def diagnose(
     findings += _trend(evidence.column("episode_return"))
     if _has_fallen(evidence.column("eval_return_mean"), own, random.mean()):
         findings.append("Earlier evaluations were much better: try best/, or a longer run.")
+    if _has_fallen(np.sort(evidence.column("episode_return")[-5:])[:1], own, random.mean()):
+        findings.append(
+            "It did much better in training, where it explored: its greedy action may be stuck in "
+            "a loop. Try a longer run, or the export's `sample`."
+        )
     evidence = evidence._replace(played=played, random=of_random)
     causes = list(dict.fromkeys(_causes(agent, evidence))) if went_badly else []
     return Diagnosis(findings, causes, went_badly)
@@ -108,9 +113,9 @@ def _trend(returns: np.ndarray) -> list[str]:
     return ["Its training return has stopped improving."]
 
 
-def _has_fallen(evaluations: np.ndarray, own: np.ndarray, floor: float) -> bool:
-    """Whether a fifth of the best evaluation's gain is gone, beyond what luck explains."""
-    best = evaluations.max(initial=floor)
+def _has_fallen(returns: np.ndarray, own: np.ndarray, floor: float) -> bool:
+    """Whether a fifth of the gain of the best of `returns` is gone, beyond what luck explains."""
+    best = returns.max(initial=floor)
     return best > floor and best - own.mean() > max(0.2 * (best - floor), own.std())
 
 
