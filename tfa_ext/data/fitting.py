@@ -120,12 +120,12 @@ def _action_spec(steps: Mapping[str, Nest], lowest: int, place: Any) -> Nest:
         shape = shape if low.size > 1 else ()
         if mask is not None and (mask.ndim > 2 or not shape):
             width = mask.shape[-1]
-            low = np.where(high - low == width - 1, low, lowest)
             require(
-                (high < low + width).all(),
+                not ((high - low < width - 1) & (high >= lowest + width)).any(),
                 f"The mask has {width} entries, but the actions reach {high.max():.0f}, so where "
                 "they start is not known: give their spec, by --env or as action_spec.",
             )
+            low = np.where(high - low == width - 1, low, lowest)
             high = low + width - 1
         require(
             (high - low).max() < _MOST_ACTIONS,
