@@ -30,7 +30,10 @@ setup(
     python_requires=">=3.10,<3.14",
     packages=[*find_packages(include=["tfa_ext", "tfa_ext.*"]), "tfa_ext.gin_configs"],
     package_dir={"tfa_ext.gin_configs": "gin_configs"},
-    package_data={"tfa_ext": ["py.typed", "runs/*.json"], "tfa_ext.gin_configs": ["*.gin"]},
+    package_data={
+        "tfa_ext": ["py.typed", "runs/*.json", "reports/*.html"],
+        "tfa_ext.gin_configs": ["*.gin"],
+    },
     cmdclass={"build_py": BuildWithStartupFile},
     entry_points={"console_scripts": ["tfa-ext = tfa_ext.cli:main"]},
     install_requires=[
@@ -76,6 +79,7 @@ setup(
             f"sqlalchemy<2; {WITH_REVERB}",  # Those of 2 that fit typing-extensions fail in Optuna.
         ],
         "data": ["pyarrow>=16", f"pyarrow<26; {WITH_REVERB}"],  # Later ones need NumPy 2.
+        "explain": ["jinja2>=3.1", "scikit-learn>=1.4"],
         "games": ["pettingzoo>=1.25,<2", "open_spiel>=1.6,<3"],
         "atari": ["ale-py>=0.11", "opencv-python-headless>=4.8"],
         "dm-control": [

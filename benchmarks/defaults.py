@@ -3,24 +3,16 @@
 Each run is kept in the folder as it ends, so a stopped study resumes.
 """
 
-import argparse
 import functools
 import statistics
-import tempfile
 from pathlib import Path
 
-from tfa_ext.cli import startup
+import gymnasium
+import numpy as np
 
-startup.load_library()
-
-import gin  # noqa: E402
-import gymnasium  # noqa: E402
-import numpy as np  # noqa: E402
-
-from benchmarks import commands, logs, published, tasks  # noqa: E402
-from tfa_ext.config.reader import Config  # noqa: E402
-from tfa_ext.problems.solving import Solution  # noqa: E402
-from tfa_ext.train import Trainer, load_run  # noqa: E402
+from benchmarks import commands, logs, published, tasks
+from benchmarks.untuned import STEPS, main, train
+from tfa_ext.problems.solving import Solution
 
 # Rewards' factor, and observations' factor and offset.
 UNITS = {"plain": (1, 1, 0), "small": (1e-4, 1000, 5000), "large": (1e4, 1000, 5000)}
@@ -36,19 +28,6 @@ IN_UNITS = [
 ]
 # The defaults were tuned on the other four: Stock, Queue, Battery and Fishery.
 REPORTED = {"Spares": "dqn", "Machine": "dqn", "Seats": "sac", "Heating": "sac"}
-STUDIES = "units", "problems", "steady", "curious", "unordered", "zoo"  # And "peers", for hours.
-STEPS = {"ppo": 300_000, "dqn": 100_000, "sac": 30_000}
-
-
-def train(files, name, steps, seed, measure, bindings=(), **options):
-    gin.clear_config()
-    named = [f"load_environment.name = {name!r}"] * isinstance(name, str)
-    Config(files.split(), [f"STEPS = {steps}", *named, *bindings]).apply()
-    with tempfile.TemporaryDirectory() as folder:
-        options = {"eval_interval": 0, "progress": False, "seed": seed, **options}
-        trainer = Trainer(folder, None if named else name, **options)
-        trainer.run()
-        return measure(load_run(folder, agent=trainer.agent))
 
 
 def final_return(run):
@@ -162,26 +141,5 @@ def curious(over_seeds):
             yield name, files, ", ".join(f"{x:.0f}" for x in over_seeds(one, files, name))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", default=STUDIES)
-    parser.add_argument("--root_dir", type=Path, default=Path("runs/defaults"))
-    parser.add_argument("--seeds", type=int, default=5)
-    flags = parser.parse_args()
-    for study in flags.studies:
-
-        def over_seeds(one, *arguments, factor=1, folder=flags.root_dir / study):
-            calls = [(*arguments, seed) for seed in range(flags.seeds * factor)]
-            return [
-                commands.cached(
-                    folder / f"{'_'.join(map(str, x))}.json", functools.partial(one, *x)
-                )
-                for x in calls
-            ]
-
-        for row in globals()[study](over_seeds):
-            print(f"| {' | '.join(row)} |", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, "runs/defaults", [units, problems, steady, curious, unordered, zoo, peers])

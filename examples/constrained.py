@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from tfa_ext import environments, presets, scalarizers, schedules, train
+from tfa_ext import environments, presets, scalarizers, train
 
 STEPS = 150_000
 
@@ -28,17 +28,13 @@ class Drive(gymnasium.Env):
 
 
 def run(root_dir, scalarizer, seed=0, steps=STEPS):
-    rate = schedules.Linear(1e-3, 0, steps)
-    # The limit is kept by the policy that explores, so its noise must be free to vanish.
-    settings = {"discount": 1, "learning_rate": rate, "entropy_weight": 0.0, "clip": 0.2}
-    agent = functools.partial(presets.ppo, scalarizer=scalarizer, **settings)
+    agent = functools.partial(presets.ppo, scalarizer=scalarizer, discount=1)
     drives = functools.partial(environments.load, Drive, batch_size=8)
     return train.Trainer(root_dir, drives, agent, steps=steps, seed=seed).run()["eval_return_mean"]
 
 
 def budget():
-    rate = schedules.Linear(0.1, 0, STEPS)
-    return scalarizers.ConstrainedUtility("distance", at_most={"energy": 4.9}, learning_rate=rate)
+    return scalarizers.ConstrainedUtility("distance", at_most={"energy": 4.9})
 
 
 if __name__ == "__main__":

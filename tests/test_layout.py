@@ -15,6 +15,7 @@ LAYERS = [
     "loops export drivers",
     "evaluation",
     "runs",
+    "reports",
     "train",
     "games",
     "distributed tuning",

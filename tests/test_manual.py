@@ -9,7 +9,9 @@ import pytest
 from tests.helpers import ROOT, run, slow
 from tfa_ext import _stack
 
-SELF_CONTAINED = [f"docs/{name}.md" for name in ("walkthrough", "extending", "returns", "masks")]
+SELF_CONTAINED = [
+    f"docs/{name}.md" for name in ("walkthrough", "extending", "constraints", "returns", "masks")
+]
 PAGES = ["README.md", *(f"docs/{name}.md" for name in ("environments", "deployment"))]
 PAGES += sorted({f"docs/{path.name}" for path in ROOT.glob("docs/*.md")} - set(PAGES))
 
@@ -41,7 +43,7 @@ def snippets(*pages):
                 yield ["-m", "tfa_ext", *arguments]
 
 
-@pytest.mark.parametrize("page", [*map(slow, SELF_CONTAINED[:2]), *SELF_CONTAINED[2:]])
+@pytest.mark.parametrize("page", [*map(slow, SELF_CONTAINED[:3]), *SELF_CONTAINED[3:]])
 def test_a_pages_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

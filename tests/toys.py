@@ -170,3 +170,46 @@ class Reporting(Toy):
 for task in (MaskedBandit, LargeObservations, MixedActions, Recall, Faulty, Numbered, Reporting):
     gymnasium.register(f"{task.__name__}-v0", task)
 gymnasium.register("TimeLimitTrap-v0", TimeLimitTrap, max_episode_steps=5)
+
+
+class Offers(Toy):
+    """Ten offers, each worth its first input, uniform on [0, 1]. The second input is noise.
+
+    Taking those above t gains 5 (1 - t^2) and uses 10 (1 - t), so the price of a use is t.
+    """
+
+    observation_space = spaces.Box(0, 1, (2,))
+
+    def __init__(self, gain_unit=1.0, use_unit=1.0):
+        self.units, self.paid = (gain_unit, use_unit), {}
+
+    def see(self):
+        self.seen = self.np_random.random(2, np.float32)
+        return self.seen, self.paid
+
+    def pay(self, action):
+        gain = float(action * self.seen[0]) * self.units[0]
+        use = self.units[1]
+        self.paid = {
+            "used": action * use,
+            "offered": use,
+            "left": (1 - action) * use,
+            "loss": -gain,
+        }
+        return gain, self.age == 9
+
+
+class PaidOffers(Offers):
+    reward_space = spaces.Dict(gain=spaces.Box(0, 1, ()), used=spaces.Box(0, 1, ()))
+
+    def pay(self, action):
+        gain, is_over = super().pay(action)
+        return {"gain": gain, "used": self.paid["used"]}, is_over
+
+
+def above_half(observation):
+    return int(observation[0] > 0.5)
+
+
+gymnasium.register("Offers-v0", Offers)
+gymnasium.register("PaidOffers-v0", PaidOffers)

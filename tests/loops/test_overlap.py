@@ -42,9 +42,9 @@ def trainer(folder, name, **options):
 def test_cores_checkpoints_evaluations_and_a_crash_change_nothing(name, tmp_path, monkeypatch):
     monkeypatch.setattr("tfa_ext.train.runner._LARGEST_SAVING_SHARE", 1e9)
     monkeypatch.setattr("tfa_ext.runs.folder.RunFolder.export", lambda *_: None)
-    monkeypatch.setattr("tfa_ext._runtime.devices.core_count", lambda: 2)
+    monkeypatch.setattr("tfa_ext._core.limits.core_count", lambda: 2)
     rows, variables = final_state(trainer(tmp_path / "whole", name, eval_interval=0))
-    monkeypatch.setattr("tfa_ext._runtime.devices.core_count", lambda: 1)
+    monkeypatch.setattr("tfa_ext._core.limits.core_count", lambda: 1)
     options = {"checkpoint_seconds": 0, "callbacks": [crash_after(150)], "eval_interval": 70}
     with pytest.raises(Crash):
         trainer(tmp_path / "broken", name, **options).run()

@@ -9,7 +9,7 @@ class Evidence(NamedTuple):
     """A part's `causes(evidence)` yields a sentence for each cause, with the setting to try."""
 
     metrics: dict[str, np.ndarray]  # The columns of `metrics.csv`.
-    played: Any  # A `Trajectory`, [N], of the policy's steps, or None without an environment.
+    played: Any  # A `Trajectory`, [N], of the policy's steps.
     random: Any  # The same of random play.
     preset: str  # The name under which gin knows the agent's settings.
     stage: str = ""  # For an objective or an estimator, its stage's name.

@@ -71,12 +71,14 @@ def run_if(condition: Any, function: Callable[[], Nest], batch_size: Any = None)
     return tf.cond(condition, run, lambda: tf.nest.map_structure(zeros, results[0]))
 
 
-def check(condition: tf.Tensor, message: str, *details: tf.Tensor) -> None:
+def check(condition: tf.Tensor, message: str, *details: tf.Tensor) -> Any:
     """Fails unless the scalar `condition` holds: `InputError` eagerly, an assertion in a graph."""
     if not tf.executing_eagerly():
-        tf.raw_ops.Assert(condition=condition, data=[CHECK_MARK + message, *details], summarize=8)
-    elif not condition:
+        data = [CHECK_MARK + message, *details]
+        return tf.raw_ops.Assert(condition=condition, data=data, summarize=8)
+    if not condition:
         raise InputError(" ".join([message, *(str(detail.numpy()) for detail in details)]))
+    return None
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfa_ext._core import limits
 from tfa_ext._runtime import devices
 
 
@@ -71,7 +72,7 @@ def _private_start(concrete: Any, specs: Sequence[tf.TensorSpec]) -> Callable[..
     host = f"{runtime.host_address_space()}/device:CPU:0"
     dtypes = [spec.dtype.as_datatype_enum for spec in specs]
     # Its thread is TensorFlow's own. One of Python's would wait for the interpreter's lock.
-    background, has_cores = functools.cache(lambda: new_executor(True)), devices.core_count() > 1
+    background, has_cores = functools.cache(lambda: new_executor(True)), limits.core_count() > 1
 
     def start(arrays: Sequence[Any], in_background: bool = False) -> list[tf.Tensor]:
         tensors = [EagerTensor(array, host, dtype) for array, dtype in zip(arrays, dtypes)]

@@ -5,13 +5,18 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfa_ext import schedules
 from tfa_ext._core.errors import require
 from tfa_ext._core.tensors import Nest
 from tfa_ext.agents.reward_parts import RewardPart
 from tfa_ext.agents.stage import Stage
+from tfa_ext.estimators import Estimator
 from tfa_ext.objectives.constraints import Slack
 from tfa_ext.optimizers import Gradient
-from tfa_ext.scalarizers import ConstrainedUtility, CustomUtility, Scalarizer
+from tfa_ext.scalarizers import CustomUtility, Scalarizer
+from tfa_ext.schedules import Parameter
+
+_SHARE_OF_A_REPLAYED_BATCH = 0.05  # A policy answers to a new price only after many such updates.
 
 
 def names_of(reward_spec: Nest) -> tuple[str, ...]:
@@ -30,7 +35,9 @@ def names_of(reward_spec: Nest) -> tuple[str, ...]:
 def fitted(given: Any, names: Sequence[str]) -> Scalarizer | None:
     if len(names) == 1:
         require(
-            given is None, "A scalarizer needs a vector reward, and this one is a single number."
+            given is None,
+            "A scalarizer needs a vector reward, and this one is a single number. To make entries "
+            "of `info` objectives, list them in load_environment.objectives.",
         )
         return None
     require(
@@ -61,9 +68,23 @@ def additions(
     """The networks and stages that these bring to an agent that has those `stages`."""
     networks = {name: network for part in parts for name, network in part.networks.items()}
     added = [stage for part in parts for stage in part.stages]
-    if isinstance(scalarizer, ConstrainedUtility):
-        estimator = next((stage.estimator for stage in stages if stage.estimator), None)
-        step = Gradient(None, scalarizer.learning_rate, None)
+    if scalarizer and scalarizer.limits:
         networks["multipliers"] = scalarizer
-        added.append(Stage(step, Slack(), estimator, ["multipliers"], (), 1, None))
+        added.append(_multipliers_stage(scalarizer, stages))
     return networks, added
+
+
+def _multipliers_stage(utility: Any, stages: Sequence[Stage]) -> Stage:
+    lead = next((stage.estimator for stage in stages if stage.estimator), Estimator(0.0))
+    share = _SHARE_OF_A_REPLAYED_BATCH if lead.window else 1.0
+    step = Gradient(None, _Slowed(utility.learning_rate, share), None)
+    return Stage(step, Slack(lead), None, ["multipliers"], (), 1, None)
+
+
+class _Slowed(tf.Module):
+    def __init__(self, rate: Parameter, share: float) -> None:
+        super().__init__()
+        self._rate, self._share = rate, share
+
+    def __call__(self) -> Any:
+        return self._share * schedules.value(self._rate)

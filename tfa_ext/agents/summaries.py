@@ -72,7 +72,7 @@ def of_stage(
             extra = term.objective.metrics(outputs.about(term.subject), estimates, reference)
             metrics |= {f"{name}_{key}" if key in metrics else key: x for key, x in extra.items()}
     if "rewards" in groups and stage.estimator:
-        returns = estimates.returns * stage.estimator.reward_scale()
+        returns = stage.estimator.in_reward_units(estimates.returns)
         metrics |= by_objective("return", returns, estimates.weights, outputs)
         metrics["advantage"] = weighted_mean(estimates.advantages, estimates.weights)
     if "gradients" in groups and stage.terms:

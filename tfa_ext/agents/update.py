@@ -121,11 +121,12 @@ class Update(tf.Module):
         for estimator in distinct_estimators(self.stages):
             estimator.observe(transitions)
         valid = tf.cast(transitions.is_valid, tf.float32)
-        for network in {
-            id(x): x for x in self.networks.values() if isinstance(x, Network)
-        }.values():
-            network.observe_rewards(*reshape_outer((transitions.reward, valid), 2, [-1]))
+        flat = reshape_outer((transitions.reward, valid), 2, [-1])
+        networks = {id(x): x for x in self.networks.values() if isinstance(x, Network)}
+        for network in networks.values():
+            network.observe_rewards(*flat)
         if scalarizer := self._preprocessing.scalarizer:
+            scalarizer.observe_rewards(*flat)
             trade_offs.observe_returns(scalarizer, batch.steps.trade_off, transitions)
 
     def _run_stages(self, batch: Batch, weights: Any, seed: tf.Tensor, request: Request) -> Report:

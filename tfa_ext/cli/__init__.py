@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from tfa_ext._core import limits
 from tfa_ext._core.errors import InputError, ambiguity_of, require
-from tfa_ext.cli import commands, roles, sweeps
+from tfa_ext.cli import commands, goals, roles, sweeps
 
 _CHECKPOINTS = ("last", "best")
 _COUNT = re.compile(r"\+?(\d{1,3}(?:[,_ ]\d{3})+|\d+(?:\.\d*)?(?:e\+?\d\d?)?) ?([km]?)")
@@ -61,9 +61,10 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--seeds", type=_count, metavar="N", help="so many runs, each in DIR/seed_S")
     train.add_argument("--jobs", type=_count, metavar="N", help="at a time; default: one a core")
     train.set_defaults(command=_train)
-    evaluate, diagnose, export = map(
-        command, (commands.evaluate, commands.diagnose, commands.export)
+    evaluate, diagnose, explain, export = map(
+        command, (commands.evaluate, commands.diagnose, commands.explain, commands.export)
     )
+    _add_explain_flags(explain)
     diagnose.add_argument("root_dir", metavar="RUN", help="the run folder")
     diagnose.add_argument("--episodes", type=_count, default=30, metavar="N", help="default: 30")
     diagnose.add_argument(
@@ -74,7 +75,12 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument(
             "--checkpoint", choices=_CHECKPOINTS, help="default: the better on fresh episodes"
         )
-    evaluate.add_argument("--episodes", type=_count, default=50, metavar="N", help="default: 50")
+    evaluate.add_argument(
+        "--episodes", type=_count, metavar="N", help="default: 50, or more with limits"
+    )
+    evaluate.add_argument(
+        "--against", metavar="RIVAL", help="also play module:rule, or another run"
+    )
     evaluate.add_argument("--env", metavar="ID", help="another environment with the same spaces")
     evaluate.add_argument("--seed", type=int, default=0, metavar="S", help="for the episodes")
     evaluate.add_argument(
@@ -91,7 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_record_flags(command(commands.record))
     plot = command(commands.plot)
     plot.add_argument("folders", nargs="+", metavar="DIR", help="runs, or folders that hold runs")
-    plot.add_argument("--metric", default="episode_return", help="a column of metrics.csv")
+    plot.add_argument("--metric", help="a column of metrics.csv; default: the returns and limits")
     plot.add_argument("--output", default="curves.png", metavar="FILE", help="default: curves.png")
     _add_sweep_flags(command(sweeps.sweep))
     compare = command(commands.compare)
@@ -109,9 +115,23 @@ def _train(flags: argparse.Namespace) -> None:
     require(
         not (flags.actors or flags.allow_network), "--seeds runs on one machine, with no actors."
     )
-    jobs = flags.jobs or min(len(os.sched_getaffinity(0)), limits.MOST_PROCESSES)
+    jobs = flags.jobs or min(limits.core_count(), limits.MOST_PROCESSES)
     flags.jobs, flags.vary, flags.trials, flags.storage = jobs, [], None, None
     sweeps.sweep(flags)
+
+
+def _add_explain_flags(explain: argparse.ArgumentParser) -> None:
+    explain.add_argument("root_dir", metavar="RUN", help="the run folder")
+    explain.add_argument("--output", metavar="FILE", help="default: RUN/explain.html")
+    explain.add_argument("--against", metavar="RIVAL", help="module:rule, or another run")
+    explain.add_argument("--names", default="", metavar="A,B", help="of the observation's entries")
+    explain.add_argument(
+        "--episodes", type=_count, metavar="N", help="default: 100, or more with limits"
+    )
+    explain.add_argument(
+        "--checkpoint", choices=_CHECKPOINTS, help="default: the better on fresh episodes"
+    )
+    _add_bindings_flag(explain)
 
 
 def _add_record_flags(record: argparse.ArgumentParser) -> None:
@@ -195,6 +215,8 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--init_what_fits", action="store_true", default=None, help="pass over weights that do not"
     )
+    parser.add_argument("--imitate", metavar="MODULE:RULE", help="start by cloning that function")
+    goals.add_flags(parser)
     parser.add_argument(
         "--replay_from", metavar="FILE", help="put these logs into the replay first"
     )

@@ -12,14 +12,14 @@ from typing import Any
 from tfa_ext import _stack
 from tfa_ext._core import limits
 from tfa_ext._core.errors import InputError, require
+from tfa_ext._core.numbers import shown
 from tfa_ext._files import filesystem, output_files
 from tfa_ext._runtime.stderr import muted
-from tfa_ext.cli import startup
-from tfa_ext.cli.numbers import shown
+from tfa_ext.cli import goals, startup, wording
 from tfa_ext.config import shipped
 from tfa_ext.distributed import supervisor
 
-_INIT_FLAGS = ("init_from", "init_checkpoint", "init_what_fits")
+_INIT_FLAGS = ("init_from", "init_checkpoint", "imitate", "init_what_fits")
 Command = Callable[[argparse.Namespace], None]
 
 
@@ -41,7 +41,7 @@ def train(flags: argparse.Namespace) -> None:
     trainer = build_trainer(config, flags.root_dir)
     from tfa_ext.train.trainer import trouble_of
 
-    report(result := trainer.run(), flags.root_dir)
+    print(wording.of_result(result := trainer.run(), flags.root_dir))
     if trouble := trouble_of(trainer, result):
         print(trouble)
 
@@ -51,11 +51,26 @@ def diagnose(flags: argparse.Namespace) -> None:
     print(_restored(flags, {}).diagnose(flags.episodes))
 
 
+def explain(flags: argparse.Namespace) -> None:
+    """Write an HTML page on what a run's policy does, for a colleague."""
+    from tfa_ext.reports import page
+
+    output = Path(flags.output or Path(flags.root_dir, "explain.html"))
+    page.require_writable(output)
+    trainer = _restored(flags, {})
+    names = [name.strip() for name in flags.names.split(",")] if flags.names else []
+    trainer.explain(output, flags.against, names, flags.episodes or trainer.episodes_to_judge(100))
+    print(f"Wrote {output}")
+
+
 def evaluate(flags: argparse.Namespace) -> None:
     """Play a run's policy, or judge it by logs."""
     require(
-        not (flags.data and (flags.env or flags.opponent or flags.gif or flags.imagined)),
-        "With --data nothing is played: drop --env, --opponent, --gif and --imagined.",
+        not (
+            flags.data
+            and (flags.env or flags.opponent or flags.against or flags.gif or flags.imagined)
+        ),
+        "With --data nothing is played: drop --env, --opponent, --against, --gif and --imagined.",
     )
     opponents = flags.opponent and [flags.opponent]
     changes = {"load_environment.name": flags.env, "Strength.opponents": opponents}
@@ -64,13 +79,13 @@ def evaluate(flags: argparse.Namespace) -> None:
         if path:
             output_files.require_writable(Path(path), kind)
     trainer = _restored(flags, changes)
-    from tfa_ext._core.intervals import half_interval
     from tfa_ext.evaluation import animation
     from tfa_ext.evaluation.fitted import FittedQEvaluator
 
     if flags.data or isinstance(trainer.evaluator, FittedQEvaluator):
         require(
-            not (flags.gif or flags.imagined), "This run has no environment to show: give --env."
+            not (flags.gif or flags.imagined or flags.against),
+            "This run has no environment to play in: give --env.",
         )
         options = {} if flags.discount is None else {"discount": flags.discount}
         return print(trainer.estimate(flags.data, seed=flags.seed, **options))
@@ -80,15 +95,11 @@ def evaluate(flags: argparse.Namespace) -> None:
 
         beliefs.draw(trainer.agent, trainer.environment, imagined, flags.seed)
         print(f"What the model imagines is in {imagined}")
-    returns = trainer.evaluate(max(flags.episodes, 2), flags.seed)
-    score = f"Return {shown(returns.mean(0).tolist())}"
-    if trainer.evaluator.are_episodes_independent:
-        half = shown(half_interval(returns).tolist())
-        print(f"{score} ± {half} over {len(returns)} episodes (95% interval of the mean).")
+    episodes = max(flags.episodes or trainer.episodes_to_judge(50), 2)
+    if flags.against:
+        print(trainer.compare(flags.against, episodes, flags.seed))
     else:
-        print(f"{score} over {len(returns)} episodes.")
-    if summary := trainer.evaluator.summary():
-        print(summary)
+        print(wording.of_evaluation(trainer, trainer.evaluate(episodes, flags.seed)))
     if flags.gif:
         animation.write_gif(trainer.agent.policy, flags.gif, flags.seed)
         print(f"An episode is in {flags.gif}")
@@ -186,7 +197,8 @@ def bindings_of(flags: argparse.Namespace, more: dict[str, Any] | None = None) -
         path = getattr(flags, name)
         given[f"Trainer.{name}"] = path and os.path.abspath(os.path.expanduser(path))
     steps = [] if flags.steps is None else ["Trainer.steps = %STEPS"]
-    return [*flags.gin_bindings, *_bindings(given | (more or {})), *steps]
+    own = [*flags.gin_bindings, *goals.bindings_of(flags)]
+    return [*own, *_bindings(given | (more or {})), *steps]
 
 
 def build_trainer(config: Any, root_dir: str, **options: Any) -> Any:
@@ -200,33 +212,6 @@ def build_trainer(config: Any, root_dir: str, **options: Any) -> Any:
         raise InputError(config.locate(without_gin_trail(error))) from None
     except RecursionError:
         raise InputError("A gin binding refers to the configurable that it is given to.") from None
-
-
-def report(result: dict[str, Any], root_dir: str) -> None:
-    mean, std = (shown(result[f"eval_return_{name}"]) for name in ("mean", "std"))
-    for name, description in result.get("networks", {}).items():
-        print(f"Network {name}: {description}")
-    if result.get("stop_reason", "steps") != "steps":
-        print(f"Stopped by {result['stop_reason']}.")
-    key, unit = ("env_steps", "step") if result["env_steps"] else ("updates", "update")
-    if result.get(f"best_{key}") not in (None, result[key]):
-        best = shown(result["best_eval_return_mean"])
-        print(f"The best policy, from {unit} {result[f'best_{key}']:,}, has a return of {best}.")
-    if "points" in result:
-        print(f"It takes {result['points']:.1%} of the points against its fixed opponents.")
-    if "exploitability" in result:
-        print(f"Exploitability {shown(result['exploitability'])}.")
-    score = f"Return {mean} (deviation {std}) over {result['eval_episodes']} episodes"
-    if (share := result.get("eval_uncovered_share")) is not None:
-        from tfa_ext.data import estimates
-
-        score = f"Fitted Q evaluation puts the return at {mean}"
-        if share > estimates.MOST_UNCOVERED:
-            print(estimates.uncovered(share))
-    print(
-        f"{score}, after {result[key]:,} {unit}s in {result['wall_seconds']:.1f} s.\n"
-        f"Results are in {root_dir}"
-    )
 
 
 def without_gin_trail(error: Exception) -> str:
@@ -258,7 +243,16 @@ def _restored(flags: argparse.Namespace, changes: dict[str, Any]) -> Any:
 
 
 def _passed_to_roles(flags: argparse.Namespace) -> list[str]:
-    names = ("gin_file", "gin_bindings", "root_dir", "env", "steps", "seed", *_INIT_FLAGS[:2])
+    names: tuple[str, ...] = (
+        "gin_file",
+        "gin_bindings",
+        "root_dir",
+        "env",
+        "steps",
+        "seed",
+        *_INIT_FLAGS[:3],
+    )
+    names += ("minimize", "maximize", "limit")
     lists = {name: x if isinstance(x := getattr(flags, name), list) else [x] for name in names}
     passed = [f"--{name}={x}" for name, values in lists.items() for x in values if x is not None]
     return passed + ["--init_what_fits"] * bool(flags.init_what_fits)

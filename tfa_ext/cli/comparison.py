@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from tfa_ext._core import intervals
+from tfa_ext._core import constraints, intervals
+from tfa_ext._core.numbers import aligned, is_beyond_limits, shown
 from tfa_ext._files import filesystem, output_files
-from tfa_ext.cli.numbers import shown
 from tfa_ext.runs import results
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"-?\d+\.?\d*(e[-+]?\d+)?")
 _SCORES = (
-    r"unfinished|iqm\w*|p_best|score|env_steps|updates|(return|interval)(/.*)?|(best_)?eval_\w+"
+    r"unfinished|iqm\w*|p_best|score|env_steps|updates|(return|interval|limit)(/.*)?"
+    r"|(best_)?eval_\w+"
 )
 _ROLES = {"trial": "trial", "winner": "winner, on fresh seeds", None: ""}
 
@@ -29,36 +30,35 @@ def table(folders: Sequence[str | Path]) -> list[dict[str, Any]]:
     `interval` is half the 95% one of the mean.
     """
     groups = results.grouped_by_settings(results.find_runs(folders))
+    finished = [[x for x in map(results.read_result, runs) if x] for runs in groups]
     settings = [results.read_settings(runs[0]) for runs in groups]
     keys = sorted({key for each in settings for key in each})
     keys = [key for key in keys if len({each.get(key) for each in settings}) > 1]
-    roles = list(map(_role, groups))
+    roles = list(map(_role, groups, finished))
     rows = [
         {
             "run": _name(runs),
             **({"sweep": role} if any(roles) else {}),
             **{key: each.get(key, "") for key in keys},
-            **_scores(runs),
+            **_scores(done, len(runs)),
         }
-        for runs, each, role in zip(groups, settings, roles)
+        for runs, done, each, role in zip(groups, finished, settings, roles)
     ]
-    _add_statistics(rows, list(map(_seeds_scores, groups)))
+    _add_statistics(rows, list(map(_seeds_scores, finished)))
     columns = dict.fromkeys(key for row in rows for key in row)
     first = next((key for key in columns if key.startswith("return")), "")
     first = "score" if all("score" in row or first not in row for row in rows) else first
-    rows.sort(key=lambda row: (row.get("sweep") == results.PRUNED, -row.get(first, -np.inf)))
+    rows.sort(key=lambda row: -row.get(first, -np.inf))
+    rows.sort(
+        key=lambda row: (row.get("sweep") == results.PRUNED, is_beyond_limits(row.get("score", 0)))
+    )
     if all(row.get("score") in (None, row.get("return")) for row in rows):
         columns.pop("score", None)
     return [{key: row.get(key, "") for key in columns} for row in rows]
 
 
 def as_text(rows: list[dict[str, Any]]) -> str:
-    cells = [
-        list(map(_cell_text, rows[0])),
-        *([_cell_text(x) for x in row.values()] for row in rows),
-    ]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
+    return aligned([list(map(_cell_text, row)) for row in (rows[0], *map(dict.values, rows))])
 
 
 def write_csv(rows: list[dict[str, Any]], path: str) -> None:
@@ -88,8 +88,7 @@ def _is_table(content: bytes) -> bool:
     )
 
 
-def _seeds_scores(runs: list[Path]) -> np.ndarray:
-    finished = filter(None, map(results.read_result, runs))
+def _seeds_scores(finished: list[dict[str, Any]]) -> np.ndarray:
     scores = (result.get("score", result["eval_return_mean"]) for result in finished)
     return np.array([score for score in scores if isinstance(score, int | float)], float)
 
@@ -97,14 +96,15 @@ def _seeds_scores(runs: list[Path]) -> np.ndarray:
 def _add_statistics(rows: list[dict[str, Any]], scores: list[np.ndarray]) -> None:
     """For the rows with three seeds or more. `p_best` is of the one with the highest mean."""
     pairs = [(row, each) for row, each in zip(rows, scores) if len(each) >= 3]
+    best = max((each for _, each in pairs), key=np.mean, default=None)
     for row, each in pairs:
         row |= dict(zip(("iqm", "iqm_low", "iqm_high"), intervals.interquartile_mean(each)))
-        if (best := max((x for _, x in pairs), key=np.mean)) is not each:
+        if best is not None and best is not each:
             row["p_best"] = intervals.probability_of_improvement(best, each)
 
 
-def _role(runs: list[Path]) -> str:
-    reasons = [(results.read_result(run) or {}).get("stop_reason") for run in runs]
+def _role(runs: list[Path], finished: list[dict[str, Any]]) -> str:
+    reasons = [result.get("stop_reason") for result in finished]
     return results.PRUNED if results.PRUNED in reasons else _ROLES[results.role_of(runs[0])]
 
 
@@ -114,11 +114,10 @@ def _name(runs: list[Path]) -> str:
     return shared if len(names) == 1 else f"{shared}*"
 
 
-def _scores(runs: list[Path]) -> dict[str, Any]:
+def _scores(finished: list[dict[str, Any]], count: int) -> dict[str, Any]:
     """Of the final policies. An unfinished run is counted, and left out of the scores."""
-    finished = [x for x in map(results.read_result, runs) if x]
     row: dict[str, Any] = {"seeds": len(finished)}
-    row |= {"unfinished": len(runs) - len(finished)} if len(finished) < len(runs) else {}
+    row |= {"unfinished": count - len(finished)} if len(finished) < count else {}
     if not finished:
         return row
     unit = "env_steps" if finished[0]["env_steps"] else "updates"
@@ -128,6 +127,8 @@ def _scores(runs: list[Path]) -> dict[str, Any]:
     for suffix, column in zip(suffixes, returns.T):
         row[f"return{suffix}"] = float(column.mean())
         row[f"interval{suffix}"] = float(intervals.half_interval(column)) if finished[1:] else ""
+    for entries in zip(*(result.get("limits", ()) for result in finished)):
+        row[f"limit/{constraints.title(entries[0])}"] = constraints.over_seeds(entries)
     for key in ("score", "best_eval_return_mean", "eval_success_rate"):
         if all(isinstance(result.get(key), float) for result in finished):
             row[key] = float(np.mean([result[key] for result in finished]))

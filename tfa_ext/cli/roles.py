@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tfa_ext import _stack
-from tfa_ext.cli import commands, startup
+from tfa_ext.cli import commands, startup, wording
 from tfa_ext.distributed import supervisor
 
 _SECONDS_FOR_ACTORS_TO_NOTICE = 5
@@ -47,7 +47,7 @@ def learner(flags: argparse.Namespace) -> None:
     """Train on what actors send, publish the weights, and keep the run folder."""
     parts = _build(flags, _client_bindings(flags), is_quiet=False)
     parts.connect(flags.variable_container_server_address)
-    commands.report(parts.learn(flags.actors), flags.root_dir)
+    print(wording.of_result(parts.learn(flags.actors), flags.root_dir))
     _exit()
 
 

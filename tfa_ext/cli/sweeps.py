@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tfa_ext._core import limits
 from tfa_ext._core.errors import InputError, require
+from tfa_ext._core.numbers import shown
 from tfa_ext._files import filesystem
 from tfa_ext.cli import commands, startup
 from tfa_ext.distributed import supervisor
@@ -57,7 +58,8 @@ def _sweep(flags: argparse.Namespace, shipped_files: dict[str, str]) -> None:
             if ending.error:
                 raise InputError(f"Seed {job.seeds[0]} failed: {ending.error}")
             print(
-                f"Seed {job.seeds[0]}: {ending.scores[0]:.4g}\n{ending.trouble}".strip(), flush=True
+                f"Seed {job.seeds[0]}: {shown(ending.scores[0])}\n{ending.trouble}".strip(),
+                flush=True,
             )
         return commands.compare(argparse.Namespace(folders=[folder], csv=None))
     from tfa_ext.tuning.study import Study

@@ -1,8 +1,11 @@
 """What logs say of a policy, and how it is worded."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from tfa_ext._core import constraints
 
 MOST_UNCOVERED, FEWEST_EFFECTIVE = 0.05, 30
 
@@ -29,6 +32,7 @@ class ReturnEstimates(NamedTuple):
       doubly_robust, effective_sample_size: None without probabilities.
       episodes, weighted_episodes: how many there are, and how many the policy's estimates use.
       uncovered_share: of the policy's discounted steps, those whose action the logs hardly take.
+      objectives, limits: the policy's, with each limit as `result.json` has it, by fitted Q.
     """
 
     logged: Estimate
@@ -41,6 +45,8 @@ class ReturnEstimates(NamedTuple):
     uncovered_share: float
     discount: float
     horizon: int
+    objectives: Sequence[str] = ()
+    limits: Sequence[dict[str, Any]] = ()
 
     @property
     def is_covered(self) -> bool:
@@ -52,6 +58,7 @@ class ReturnEstimates(NamedTuple):
         lines = [
             f"{what if self.horizon > 1 else 'Reward'}, from {self.episodes:,} episodes, with 95% "
             "intervals:",
+            *[f"  Of                    {'; '.join(self.objectives)}"] * bool(self.objectives),
             f"  The logged policy     {self.logged}",
             f"  Fitted Q evaluation   {self.fitted_q}",
         ]
@@ -65,6 +72,7 @@ class ReturnEstimates(NamedTuple):
                 f"The effective sample size is {size:,.1f}, of {self.weighted_episodes:,} "
                 "episodes." + " That is too few to trust those two." * (size < FEWEST_EFFECTIVE),
             ]
+        lines += map(constraints.sentence, self.limits)
         if self.weighted_episodes < self.episodes:
             lines.append(
                 f"The estimates use the {self.weighted_episodes:,} that training held out."

@@ -19,7 +19,7 @@ from tfa_ext.data.importance import WeightedEpisodes
 from tfa_ext.data.regressors import Features
 from tfa_ext.distributions import Packed
 
-_NEGLIGIBLE, _MOST_UNSEEN, _EXAMPLES, _PAIRS = 1e-4, 0.05, 4096, 4
+_NEGLIGIBLE, _MOST_UNSEEN, _EXAMPLES, PAIRS = 1e-4, 0.05, 4096, 4
 
 
 @configurable
@@ -38,7 +38,7 @@ def estimate_return(
       held_out: a part of `dataset.split`. If the policy was trained on the rest, which would
         flatter it, its estimates use only this part.
     """
-    return Judge(policy, dataset, held_out, discount, _PAIRS, seed).estimates()
+    return Judge(policy, dataset, held_out, discount, PAIRS, seed).estimates()
 
 
 class Judge:
@@ -64,6 +64,8 @@ class Judge:
             )
             dataset, self._rows = held_out, LoggedRows(held_out, policy)
         self._policy, self._dataset, self._seed = policy, dataset, seed
+        utility = getattr(getattr(policy, "preprocessing", None), "scalarizer", None)
+        self._names, self._limits = (utility.names, utility.limits) if utility else ((), ())
         self._discount, self._longest = discount, int(rows.spans.lengths.max())
         faded = math.log(_NEGLIGIBLE) / math.log(discount) if 0 < discount < 1 else discount * 2**62
         self._horizon = min(self._longest, int(faded) + 1)
@@ -90,7 +92,7 @@ class Judge:
     def estimates(self) -> ReturnEstimates:
         values, uncovered = self.start_values(self._dataset.has_probabilities)
         by_member, by_start = values.mean(1), values.mean(0)
-        spread = np.sqrt(np.mean(np.square(by_member[::2] - by_member[1::2]), 0)) / 2
+        spread = np.sqrt(np.mean(np.square(errors_of(values)), 0))
         half = student_quantile(len(values) // 2) * spread
         half = np.hypot(half, half_interval(by_start) if len(by_start) > 1 else np.inf)
         logged = self._weighted(self._all, 1.0).sum(_rewards(self._all))
@@ -107,6 +109,10 @@ class Judge:
             uncovered_share=uncovered,
             discount=self._discount,
             horizon=self._longest,
+            objectives=self._names,
+            limits=[
+                x.measure(by_start, errors_of(values)) for x in self._limits if not x.is_probability
+            ],
         )
 
     def _by_importance(self, fitted_half: np.ndarray) -> tuple[Any, Any, Any]:
@@ -155,6 +161,11 @@ class Judge:
         lengths, terminated = rows.spans.lengths, rows.spans.terminated
         ratios = np.broadcast_to(ratios, lengths.sum())
         return WeightedEpisodes(lengths, terminated, ratios, self._discount, self._horizon)
+
+
+def errors_of(values: np.ndarray) -> np.ndarray:
+    """[members, episodes, K] -> [pairs, K]: half a pair's difference errs as its mean does."""
+    return (values[::2] - values[1::2]).mean(1) / 2
 
 
 def _steps(rows: LoggedRows) -> np.ndarray:

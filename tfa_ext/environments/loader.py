@@ -25,6 +25,7 @@ from tfa_ext._core.tensors import Nest
 from tfa_ext._gym import atari, control
 from tfa_ext._gym.endings import Ending
 from tfa_ext._gym.fields import bounds_of
+from tfa_ext._gym.objectives import with_objectives
 from tfa_ext._gym.reading import A_GAME, Outcome
 from tfa_ext._gym.repeat import RepeatAction
 from tfa_ext._gym.tasks import Tasks, make_task
@@ -42,6 +43,7 @@ def load(
     workers: int = 0,
     suite: Callable[..., py_environment.PyEnvironment] | None = None,
     action_repeat: int = 1,
+    objectives: Sequence[str] = (),
 ) -> py_environment.PyEnvironment:
     """Returns `batch_size` copies of a Gymnasium environment, seeded apart.
 
@@ -63,12 +65,16 @@ def load(
         arguments too, but for `workers`.
       action_repeat: each action is held for this many of the environment's steps, whose rewards are
         summed. They count as one step. An end, or a change in the mask, cuts it short.
+      objectives: entries of each step's `info` that become rewards, beside the environment's own.
+        A single one of those is then called "reward".
     """
     require(name is not None, "No environment is named: give --env, or bind load_environment.name.")
     require_within("load_environment.batch_size", batch_size, 1, MOST_COPIES)
     require(workers >= 0, f"workers cannot be {workers}.")
     require_within("load_environment.workers", min(workers, batch_size), 0, MOST_PROCESSES)
     require(action_repeat >= 1, f"action_repeat must be at least 1, not {action_repeat}.")
+    if objectives:
+        wrappers = [*wrappers, functools.partial(with_objectives, names=objectives)]
     if action_repeat > 1:
         require(not suite, "A game's moves cannot be repeated: drop action_repeat.")
         wrappers = [*wrappers, functools.partial(RepeatAction, times=action_repeat)]
@@ -122,8 +128,8 @@ class GymnasiumEnvironment(py_environment.PyEnvironment):
         self._reward_spec = tf.nest.map_structure(
             lambda zero: array_spec.ArraySpec(np.shape(zero), np.float32, "reward"), no_reward
         )
-        self._has_mask = mask is not None
-        if self._has_mask:
+        self.adds_mask = mask is not None
+        if self.adds_mask:
             mask_spec = tf.nest.map_structure(lambda x: array_spec.ArraySpec(x.shape, bool), mask)
             self._observation_spec = {"observation": self._observation_spec, MASK_KEY: mask_spec}
 
@@ -178,7 +184,7 @@ class GymnasiumEnvironment(py_environment.PyEnvironment):
 
     def _time_step(self, outcome: Outcome) -> TimeStep:
         step_type, reward, discount, observation, mask = outcome
-        if self._has_mask:
+        if self.adds_mask:
             observation = {"observation": observation, MASK_KEY: mask}
         return TimeStep(step_type, reward, discount, observation)
 

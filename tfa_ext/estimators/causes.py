@@ -17,8 +17,6 @@ def of_returns(evidence: Evidence, discount: float) -> Iterator[str]:
             f"Every training episode returned {returns[0]:.4g}, so no reward was ever seen that "
             f"tells actions apart. Try {cure}, or a reward for progress."
         )
-    if evidence.played is None:
-        return
     largest = max(np.abs(steps.reward).max() for steps in (evidence.played, evidence.random))
     largest = max(largest, np.abs(evidence.column("reward")).max(initial=0))
     values = np.abs(evidence.column(f"{evidence.stage}/return")).max(initial=0)

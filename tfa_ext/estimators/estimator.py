@@ -17,7 +17,7 @@ from tfa_ext.estimators import causes
 from tfa_ext.estimators.bootstraps import Bootstrap, ValueBootstrap
 from tfa_ext.estimators.scales import ReturnScale
 from tfa_ext.networks.outputs import Batch, Outputs
-from tfa_ext.scalarizers import in_order
+from tfa_ext.scalarizers.base import in_order
 from tfa_ext.schedules import Parameter
 
 PerReward = Parameter | Sequence[Parameter] | dict
@@ -139,6 +139,7 @@ class Estimator(tf.Module):
         self._is_scaled: Any = scale_rewards
         self._return_moments: ReturnScale | None = None
         self._is_vector = False
+        self._heads: Any = None
 
     def build(self, networks: Mapping[str, Any], names: Sequence[str]) -> None:
         """Fits it to an agent's networks, and to the names of its rewards."""
@@ -148,14 +149,16 @@ class Estimator(tf.Module):
             self._discount = tuple(in_order(self._discount, names, "discount"))
         if tf.nest.is_nested(self._is_scaled):
             self._is_scaled = np.array(in_order(self._is_scaled, names, "scale_rewards"))
+        self._heads = networks["policy"].heads
         if np.any(self._is_scaled):
-            has_q = any("action_value" in network.gives for network in networks.values())
-            require(
-                not (self._is_vector and has_q),
-                "scale_rewards would change which action a vector Q prefers: "
-                "scale the objectives with Preprocessing.reward instead.",
-            )
-            self._return_moments = ReturnScale(len(names), self._tolerance)
+            is_scaled = np.broadcast_to(self._is_scaled, len(names))
+            self._return_moments = ReturnScale(is_scaled, self._return_size, self._tolerance)
+            if self._is_vector and any("action_value" in x.gives for x in networks.values()):
+                require(
+                    self._heads.scalarizer.units is None,
+                    "A vector Q has one unit, so only one estimator can scale rewards: share it.",
+                )
+                self._heads.scalarizer.units = self._return_moments
 
     def named_parts(self) -> dict[str, Any]:
         return {"return_moments": self._return_moments, "bootstrap": self.bootstrap}
@@ -177,8 +180,8 @@ class Estimator(tf.Module):
         if self._return_moments is None:
             return
         valid = tf.cast(transitions.is_valid, tf.float32)
-        reward = transitions.reward * valid[..., tf.newaxis]
-        discount = self._gamma() * (transitions.discount * valid)[..., tf.newaxis]
+        reward = self._for_heads(transitions.reward) * valid[..., tf.newaxis]
+        discount = self.gamma() * (transitions.discount * valid)[..., tf.newaxis]
         mean_reward, mean_discount = (
             tf.reduce_sum(x, [0, 1]) / tf.maximum(tf.reduce_sum(valid), 1.0)
             for x in (reward, discount)
@@ -205,31 +208,39 @@ class Estimator(tf.Module):
         valid = tf.cast(transitions.is_valid, tf.float32)
         own = transitions.discount
         own = tf.where(transitions.is_end & (own == 0), 1.0, own) if self.bootstrap_at_end else own
-        discount = self._gamma() * (own * valid)[..., tf.newaxis]
+        discount = self.gamma() * (own * valid)[..., tf.newaxis]
         onward = tf.where(transitions.is_end[..., tf.newaxis], 0.0, discount)
         # At a time limit, add discount * V(s') to the reward and set the discount to 0, so that the
         # recursion stops but still bootstraps.
-        reward = transitions.reward / self.reward_scale() * valid[..., tf.newaxis]
+        reward = self._for_heads(transitions.reward) / self.reward_scale() * valid[..., tf.newaxis]
         if tf.is_tensor(transitions.bonus):
-            unit = self._return_size * tf.maximum(1 - self._gamma(), 1e-3)
+            unit = self._return_size * tf.maximum(1 - self.gamma(), 1e-3)
             reward += (transitions.bonus[:, 1:] * valid)[..., tf.newaxis] * unit
         reward += tf.math.multiply_no_nan(next_value, discount - onward)
         targets, advantages = self._targets(reward, onward, next_value, baseline, rows)
         if self._is_vector:
-            outputs, scale = rows(0, -1), self.reward_scale()
-            start = (baseline + tf.zeros_like(advantages)) * scale
-            gain = outputs.utility(start + advantages * scale) - outputs.utility(start)
-            advantages = gain / outputs.average(scale * tf.ones_like(advantages))
+            advantages = self._gain(rows(0, -1), baseline + tf.zeros_like(advantages), advantages)
         else:
             advantages = tf.reduce_mean(advantages, -1)
         weights = self.weights(transitions)
         if self.window:
             targets, advantages = targets[:, : weights.shape[1]], advantages[:, : weights.shape[1]]
         advantages = _standardized(advantages, weights) if self._normalize else advantages
-        unscaled = targets * self.reward_scale() if self._is_vector else ()
+        unscaled = self.in_reward_units(targets) if self._is_vector else ()
         return tf.nest.map_structure(
             tf.stop_gradient, Estimates(targets, advantages, weights, unscaled)
         )
+
+    def _gain(self, outputs: Outputs, start: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
+        """In the utility, [B, T], from vector advantages."""
+        if outputs.scalarizer.units is not None:
+            return outputs.utility(start + advantages) - outputs.utility(start)
+        scale = self.reward_scale() * tf.ones(advantages.shape[-1:])
+        gain = outputs.utility(start * scale + advantages * scale) - outputs.utility(start * scale)
+        return gain / outputs.scalarizer.size(scale)
+
+    def _for_heads(self, reward: tf.Tensor) -> tf.Tensor:
+        return self._heads.scalarizer.to_heads(reward) if self._is_vector else reward
 
     def _targets(
         self,
@@ -290,20 +301,23 @@ class Estimator(tf.Module):
             discount *= trace
         return returns.n_step_return(reward, value, last, discount, self.horizon, axis=1)
 
-    def _gamma(self) -> Any:
+    def gamma(self) -> Any:
         if tf.nest.is_nested(self._discount):
             return tf.stack([schedules.value(each) for each in self._discount])
         return schedules.value(self._discount)
 
     def reward_scale(self) -> Any:
         """What rewards are divided by, and so the unit of the values that are fitted to them."""
-        if self._return_moments is None:
-            return 1.0
-        return tf.where(self._is_scaled, self._return_moments.size() / self._return_size, 1.0)
+        return 1.0 if self._return_moments is None else self._return_moments()
+
+    def in_reward_units(self, values: tf.Tensor) -> tf.Tensor:
+        """Values that were fitted to its returns, [..., H]."""
+        values *= self.reward_scale()
+        return self._heads.scalarizer.from_heads(values) if self._is_vector else values
 
     def causes(self, evidence: Evidence) -> Iterable[str]:
         """Why a run may have gone badly."""
-        return () if self._is_vector else causes.of_returns(evidence, float(self._gamma()))
+        return () if self._is_vector else causes.of_returns(evidence, float(self.gamma()))
 
 
 def _standardized(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfa_ext.networks.preprocessing import RunningMoments
@@ -19,9 +20,9 @@ class ReturnScale(RunningMoments):
     of the later ones. A target network lags, so a drifting unit would act as another discount.
     """
 
-    def __init__(self, count: int, tolerance: float) -> None:
-        super().__init__([count])
-        self._tolerance = tolerance
+    def __init__(self, is_scaled: np.ndarray, return_size: float, tolerance: float) -> None:
+        super().__init__([count := len(is_scaled)])
+        self._is_scaled, self._return_size, self._tolerance = is_scaled, return_size, tolerance
         self._largest: Any = ()
         self._held: Any = ()
         if not self._is_absolute:
@@ -42,6 +43,10 @@ class ReturnScale(RunningMoments):
         if self._tolerance > 1:
             size = self._estimate()
             self._held.assign(tf.clip_by_value(self._held, size / slack, size * slack))
+
+    def __call__(self) -> tf.Tensor:
+        """What each objective's rewards are divided by."""
+        return tf.where(self._is_scaled, self.size() / self._return_size, 1.0)
 
     def size(self) -> tf.Tensor:
         if self._is_absolute:

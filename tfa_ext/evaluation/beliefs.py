@@ -17,7 +17,7 @@ from tfa_ext.agents import ModularAgent
 from tfa_ext.loops.collection import Collector
 from tfa_ext.networks import WorldModel, encoding
 from tfa_ext.networks.dynamics import LATENT
-from tfa_ext.scalarizers import blank_trade_off
+from tfa_ext.scalarizers.base import blank_trade_off
 
 _SEEN_ROWS, _MOST_ROWS, _MOST_CURVES, _FRAMES = 5, 50, 8, 10
 

@@ -1,24 +1,20 @@
 """Whether a policy has learned anything, and if not, what its parts give as the cause."""
 
+import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 import tensorflow as tf
 
-from tfa_ext._core import descriptions
-from tfa_ext._core.constants import MASK_KEY
+from tfa_ext._core import constraints, descriptions
 from tfa_ext._core.evidence import Evidence
 from tfa_ext._core.intervals import half_interval, student_quantile
-from tfa_ext.acting import make_actor
 from tfa_ext.agents import ModularAgent
-from tfa_ext.evaluation.recording import play_episodes
-from tfa_ext.evaluation.scoring import Scoring, own_global_randomness
-from tfa_ext.loops.collection import Collector
-from tfa_ext.policies.warmup import WarmupPolicy
-from tfa_ext.replay import streams
+from tfa_ext.evaluation import players
+from tfa_ext.evaluation.scoring import Scoring
 
 _MOST_CONSTANTS = 7
 
@@ -41,51 +37,64 @@ def diagnose(
 
     All of them play the same episodes. Constant actions are tried for at most `seconds`.
     """
-    evidence = Evidence(metrics, None, None, descriptions.describe(agent)[""])
     if not scoring.has_plain_episodes:
-        findings = ["Only a run with one player, one reward and an environment can be diagnosed."]
+        findings = ["Only a run with one player, one goal and an environment can be diagnosed."]
         return Diagnosis(findings, [], False)
-
-    def play(policy: Any, change: Callable[..., Any] = lambda actor: actor) -> tuple[Any, Any]:
-        with own_global_randomness(), scoring.environment("diagnosis") as environment:
-            collector, random = Collector(environment, policy), np.random.default_rng(0)
-            if id(policy) not in actors:
-                actors[id(policy)] = make_actor(policy, collector.width, random, quiet=True)
-            actor = change(actors[id(policy)])
-            played = play_episodes(collector, actor, episodes, scoring.evaluator.step_cap)
-        steps = collector.format.unpack(streams.joined([rows[:-1] for rows in played]))
-        return np.array([rows["reward"][:-1].sum(dtype=float) for rows in played]), steps
-
-    actors: dict[int, Any] = {}
-    chance = WarmupPolicy(agent.greedy_policy, 0)
-    (own, played), (random, of_random) = play(agent.policy), play(chance)
-    rivals, deadline = {"random play": random}, time.monotonic() + seconds
+    play = functools.partial(players.play, agent, scoring, purpose="diagnosis", episodes=episodes)
+    chance = players.random_player(agent)
+    own, random = play(players.PolicyPlayer(agent.policy)), play(chance)
+    rivals, deadline = {"random play": random.returns}, time.monotonic() + seconds
     constants = [
-        (play(chance, lambda actor, x=action: _holding(actor, x, agent))[0], action)
+        (play(players.where_allowed(agent, _holding(action), chance)).returns, action)
         for action in _constants(agent)
         if time.monotonic() < deadline
     ]
     if constants:
-        returns, action = max(constants, key=lambda pair: pair[0].mean())
+        returns, action = max(constants, key=lambda pair: scoring.of_returns(pair[0]))
         shown = np.array2string(action, formatter={"all": "{:.5g}".format}, threshold=8)
         rivals[f"the best constant action of {len(constants)} tried, {shown},"] = returns
-    findings, went_badly = [f"The policy returns {own.mean():.4g} over {len(own)} episodes."], False
+    findings, went_badly = _against(rivals, own.returns, agent, scoring)
+    evidence = Evidence(metrics, own.steps, random.steps, descriptions.describe(agent)[""])
+    if not agent.scalarizer:
+        findings += _course(evidence, own.returns, random.returns.mean())
+    causes = list(dict.fromkeys(_causes(agent, evidence))) if went_badly else []
+    return Diagnosis(findings, causes, went_badly)
+
+
+def _against(
+    rivals: dict[str, np.ndarray], own: np.ndarray, agent: ModularAgent, scoring: Scoring
+) -> tuple[list[str], bool]:
+    """The findings, and whether it went badly. A rival that breaks a limit is out of the race."""
+    utility: Any = agent.scalarizer
+    limits = scoring.limits(own)
+    main, sign = (utility.names[utility.main], utility.sign) if limits else ("", 1)
+    verb = f"has a {main} of" if limits else "returns"
+    findings = [
+        f"The policy {verb} {sign * scoring.worth(own).mean():.4g} over {len(own)} episodes."
+    ]
+    findings += [constraints.sentence(entry, main) for entry in limits]
+    went_badly = any(entry["is_clear"] and not entry["holds"] for entry in limits)
     for name, returns in rivals.items():
-        lead, doubt = (own - returns).mean(), half_interval(own - returns)
+        if not all(entry["holds"] for entry in scoring.limits(returns)):
+            findings.append(f"{name[0].upper()}{name[1:]} breaks a limit.")
+            continue
+        leads = scoring.worth(own) - scoring.worth(returns)
+        lead, doubt, mean = leads.mean(), half_interval(leads), sign * scoring.worth(returns).mean()
         went_badly |= not lead > doubt
         verb = "beats" if lead > doubt else "does not clearly beat" if lead > 0 else "does not beat"
-        findings.append(f"It {verb} {name} at {returns.mean():.4g}: {lead:+.3g} ± {doubt:.2g}.")
-    findings += _trend(evidence.column("episode_return"))
-    if _has_fallen(evidence.column("eval_return_mean"), own, random.mean()):
-        findings.append("Earlier evaluations were much better: try best/, or a longer run.")
-    if _has_fallen(np.sort(evidence.column("episode_return")[-5:])[:1], own, random.mean()):
-        findings.append(
+        findings.append(f"It {verb} {name} at {mean:.4g}: {sign * lead:+.3g} ± {doubt:.2g}.")
+    return findings, went_badly
+
+
+def _course(evidence: Evidence, own: np.ndarray, floor: float) -> Iterator[str]:
+    yield from _trend(evidence.column("episode_return"))
+    if _has_fallen(evidence.column("eval_return_mean"), own, floor):
+        yield "Earlier evaluations were much better: try best/, or a longer run."
+    if _has_fallen(np.sort(evidence.column("episode_return")[-5:])[:1], own, floor):
+        yield (
             "It did much better in training, where it explored: its greedy action may be stuck in "
             "a loop. Try a longer run, or the export's `sample`."
         )
-    evidence = evidence._replace(played=played, random=of_random)
-    causes = list(dict.fromkeys(_causes(agent, evidence))) if went_badly else []
-    return Diagnosis(findings, causes, went_badly)
 
 
 def _causes(agent: ModularAgent, evidence: Evidence) -> Iterator[str]:
@@ -129,25 +138,5 @@ def _constants(agent: ModularAgent) -> list[np.ndarray]:
     return list(np.unique(levels, axis=0)) if np.min(low) > -1e30 else []
 
 
-def _holding(random_actor: Any, action: np.ndarray, agent: ModularAgent) -> Callable[..., Any]:
-    """Acts at random only where a mask forbids `action`."""
-    spec, count = agent.time_step_spec, len(tf.nest.flatten(agent.time_step_spec))
-
-    def act(inputs: list[np.ndarray]) -> list[np.ndarray]:
-        drawn, *rest = random_actor(inputs)
-        held = np.broadcast_to(action, drawn.shape).copy()
-        if agent.preprocessing.splitter:
-            now = tf.nest.pack_sequence_as(spec, inputs[:count])
-            held = np.where(_allows(agent, now, held), held.T, drawn.T).T
-        return [held, *rest]
-
-    return act
-
-
-def _allows(agent: ModularAgent, now: Any, action: np.ndarray) -> np.ndarray:
-    """[B]."""
-    if action.ndim == 1 and isinstance(now.observation, dict) and MASK_KEY in now.observation:
-        return now.observation[MASK_KEY][:, action[0] - agent.action_spec.minimum] > 0
-    mask = np.asarray(agent.preprocessing.mask_of(now.observation, tf.constant(now.step_type)))
-    chosen = np.asarray(agent.preprocessing.layout.pack(tf.constant(action)).choices)
-    return np.take_along_axis(mask, chosen[..., np.newaxis], -1).all((1, 2))
+def _holding(action: np.ndarray) -> players.Player:
+    return lambda now: [np.stack([action] * len(now.step_type))]

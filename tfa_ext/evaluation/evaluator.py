@@ -32,9 +32,13 @@ class Evaluator:
       are_episodes_independent: False if the last evaluation only repeated the same few games.
       has_fresh_episodes: False if it judges by the same logs each time.
       plays_alone: False if there are other players.
+      steps: how many it has played, in all evaluations.
+      errors: where returns are fitted, samples of what their mean may be off by, [draws, K].
     """
 
     are_episodes_independent = has_fresh_episodes = plays_alone = True
+    steps = 0
+    errors: np.ndarray | None = None
 
     def __init__(
         self, policy: tf_policy.TFPolicy, step_cap: int, info_keys: Sequence[str] = ()
@@ -48,6 +52,10 @@ class Evaluator:
 
     def try_out(self, environment: Any) -> None:
         """Called before training, so that a mistake need not wait for the first evaluation."""
+
+    def for_training(self) -> "Evaluator":
+        """One whose results may change the policy, without flattering it in this one's."""
+        return self
 
     def score_of(self, row: Mapping[str, Any]) -> float | None:
         """What `best/` and early stopping follow, given the logged row. None is the mean return."""
@@ -96,7 +104,7 @@ class Evaluator:
         while len(first) < collector.width and played < self.step_cap:
             rows = collector.collect(actor, min(_ROWS_AT_ONCE, self.step_cap - played), True)
             require_finite(rows, collector.format)
-            played += len(rows)
+            played, self.steps = played + len(rows), self.steps + rows.size
             tally.add(rows, collector.format)
             first = {i: total for i, total, _ in reversed(tally.finished)}
         totals = [first.get(i, tally.totals[i]) for i in range(collector.width)]

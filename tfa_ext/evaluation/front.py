@@ -13,7 +13,7 @@ from tfa_ext._core.configurable import configurable
 from tfa_ext._core.errors import require
 from tfa_ext._core.limits import MOST_COPIES, require_within
 from tfa_ext._files.filesystem import write_atomically
-from tfa_ext.scalarizers import PerObjective, in_order
+from tfa_ext.scalarizers.base import PerObjective, in_order
 
 FILES = ("front.csv", "front.png")
 _MOST_PANELS = 15

@@ -35,6 +35,8 @@ class Scoring:
     ) -> None:
         self._agent, self._source, self.evaluator, self._seed = agent, source, evaluator, seed
         self.interrupts_training, self.episodes = isinstance(source, SharedSource), episodes
+        self.has_environment = source is not None
+        self._utility: Any = agent.scalarizer
         self.latest: dict[str, Any] = {}
         self._own_score: float | None = None
         self._front = None
@@ -46,7 +48,7 @@ class Scoring:
     @property
     def has_plain_episodes(self) -> bool:
         """Whether any policy can be played, and judged by one number."""
-        return bool(self._source and not self._agent.scalarizer and self.evaluator.plays_alone)
+        return bool(self._source and not self._front and self.evaluator.plays_alone)
 
     def play(self, purpose: str, episodes: int) -> Scores:
         with own_global_randomness(), self.environment(purpose) as environment:
@@ -60,11 +62,30 @@ class Scoring:
         self.latest = {name: np.asarray(x).tolist() for name, x in metrics.items()}
         self.latest |= {"eval_episodes": len(returns), "eval_episodes_capped": capped}
         self.latest["score"] = self.score(returns)
-        return returns, metrics
+        if limits := self.limits(returns):
+            self.latest |= {"within_limits": all(x["holds"] for x in limits), "limits": limits}
+            self.latest["main_objective"] = self._utility.names[self._utility.main]
+        return returns, metrics | {f"eval_limit/{x['name']}": x["value"] for x in limits}
+
+    def probe(self, name: str, episodes: int) -> tuple[np.ndarray, int]:
+        """Returns that training may learn from, and how many steps they took to play."""
+        evaluator = self.evaluator.for_training()
+        before = evaluator.steps
+        with own_global_randomness(), self.environment(f"calibration at {name}") as environment:
+            return evaluator(environment, episodes).returns, evaluator.steps - before
+
+    def worth(self, returns: np.ndarray) -> np.ndarray:
+        """Of each episode: its return, its utility, or under limits its main objective."""
+        return self._utility.of_episodes(returns) if self._utility else returns
+
+    def limits(self, returns: np.ndarray) -> list[dict[str, Any]]:
+        """Whether each holds in the last evaluation, which gave those returns."""
+        has_limits = self._utility and self._utility.limits
+        return self._utility.report(returns, self.evaluator.errors) if has_limits else []
 
     def score(self, returns: np.ndarray) -> float:
         """The one number that `best/`, early stopping, sweeps and `compare` go by."""
-        return self._of_returns(returns) if self._own_score is None else self._own_score
+        return self.of_returns(returns) if self._own_score is None else self._own_score
 
     def fresh_score(self) -> float | None:
         """On the same episodes at each call, which no other purpose has. None if there are none."""
@@ -75,7 +96,7 @@ class Scoring:
             own = self.evaluator.score_of(self._metrics(returns))
         except (InputError, KeyError):  # An opponent is gone, or the score is a metric of training.
             return None
-        return self._of_returns(returns) if own is None else own
+        return self.of_returns(returns) if own is None else own
 
     def sweep(self, folder: Path) -> dict[str, Any]:
         """Writes the front, if there is one. Returns what `result.json` says of vector rewards."""
@@ -96,11 +117,20 @@ class Scoring:
         seed = seeding.derive(self._seed, purpose)
         return self._source.opened(seed) if self._source else contextlib.nullcontext()
 
+    @contextlib.contextmanager
+    def seeded(self, purpose: str) -> Iterator[Any]:
+        """The environment, with the global generators seeded too, in case it draws from those."""
+        with own_global_randomness():
+            random.seed(seed := seeding.derive(self._seed, purpose))
+            np.random.seed(seed % 2**32)
+            with self.environment(purpose) as environment:
+                yield environment
+
     def _metrics(self, returns: np.ndarray) -> dict[str, Any]:
         usual = {"eval_return_mean": returns.mean(0), "eval_return_std": returns.std(0)}
         return usual | self.evaluator.metrics
 
-    def _of_returns(self, returns: np.ndarray) -> float:
+    def of_returns(self, returns: np.ndarray) -> float:
         scalarizer = self._agent.scalarizer
         return scalarizer.score(returns) if scalarizer else float(returns.mean())
 

@@ -7,13 +7,14 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
+from tf_agents.utils import nest_utils
 
 from tfa_ext._core import seeding
 from tfa_ext._core.constants import FIRST, MASK_KEY, MID
-from tfa_ext._core.tensors import Nest, unwrapped
+from tfa_ext._core.tensors import Nest, check, unwrapped
 from tfa_ext.agents import ModularAgent
 from tfa_ext.distributions import ActionDistribution, Categorical, Packed, masks, split_mask
-from tfa_ext.networks import dropout
+from tfa_ext.networks import dropout, encoding
 from tfa_ext.networks.draws import Draws, mean_and_spread
 from tfa_ext.policies.base import ACCRUED, POLICY, PREFERENCE, NetworkPolicy
 
@@ -69,7 +70,7 @@ class Interface:
         reward: Nest = None,
     ) -> tuple[TimeStep, Nest]:
         """The policy's time step and state."""
-        observation = observation if mask is None else self._with_mask(observation, mask)
+        observation = _within_categories(self.with_mask(observation, mask), self._observation_spec)
         size = tf.shape(tf.nest.flatten(observation)[0])[0]
         if reward is None:
             reward = tensor_spec.zero_spec_nest(self._reward_spec, outer_dims=[size])
@@ -175,7 +176,10 @@ class Interface:
                 rest["reward"] = batched(per_objective)
         return [{**form, **rest} for form in forms]
 
-    def _with_mask(self, observation: Nest, mask: Nest) -> Nest:
+    def with_mask(self, observation: Nest, mask: Nest) -> Nest:
+        """The observation as the policy takes it."""
+        if mask is None:
+            return observation
         keys = set(self._observation_spec) - {MASK_KEY}
         if not (isinstance(observation, dict) and set(observation) - {MASK_KEY} == keys):
             observation = {"observation": observation}
@@ -192,6 +196,28 @@ class Interface:
         parts = zip(tf.split(state, self._sizes, 1), tf.nest.flatten(self._state_spec))
         leaves = [tf.cast(tf.reshape(x, [-1, *spec.shape]), spec.dtype) for x, spec in parts]
         return tf.nest.pack_sequence_as(self._state_spec, leaves)
+
+
+def _within_categories(observation: Nest, spec: Nest) -> Nest:
+    """A stray category would be coded as none at all, and get an action all the same."""
+    leaves = tf.nest.flatten(observation)
+    for i, (path, own) in enumerate(nest_utils.flatten_with_tuple_paths(spec)):
+        if MASK_KEY not in path and (count := encoding.category_count(own)):
+            low, high = (np.asarray(x, np.int64) for x in (own.minimum, own.maximum))
+            values, name = (
+                tf.cast(leaves[i], tf.int64),
+                "/".join(map(str, path)) or "The observation",
+            )
+            is_inside = (low <= values) & (values <= high)
+            is_fine = check(
+                tf.reduce_all(is_inside), f"{name} has a category outside {low} to {high}."
+            )
+            # TFLite drops assertions, but it refuses an index that is out of range.
+            with tf.control_dependencies([] if is_fine is None else [is_fine]):
+                index = tf.where(is_inside, tf.cast(values - low, tf.int32), count)
+                kept = tf.gather(tf.range(count), index)
+            leaves[i] = tf.cast(tf.cast(kept, tf.int64) + low, own.dtype)
+    return tf.nest.pack_sequence_as(observation, leaves)
 
 
 def interface_of(agent: ModularAgent, policy: NetworkPolicy | None = None) -> Interface:

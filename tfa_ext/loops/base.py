@@ -42,6 +42,9 @@ class Loop:
     def settle(self) -> None:
         """Waits for any update that is still running. Called before the agent is looked at."""
 
+    def reload_policy(self) -> None:
+        """Called after the agent's weights have changed outside an update."""
+
     def restart_episodes(self) -> None:
         """Called after evaluation has played in the loop's own environment."""
 

@@ -14,7 +14,6 @@ from tfa_ext._core import limits, seeding
 from tfa_ext._core.configurable import configurable
 from tfa_ext._core.errors import InputError, require
 from tfa_ext._core.transitions import NO_FINAL_OBSERVATION
-from tfa_ext._runtime.devices import core_count
 from tfa_ext.acting import Actor
 from tfa_ext.agents import ModularAgent, summaries
 from tfa_ext.loops import options
@@ -31,7 +30,7 @@ _log = logging.getLogger("tfa_ext")
 LONGEST_CHUNK = 1024
 _THREADS = "TF_NUM_INTEROP_THREADS"
 # A graph that calls the observer holds one thread meanwhile, and on one core there is no other.
-if core_count() == 1:
+if limits.core_count() == 1:
     os.environ.setdefault(_THREADS, "2")
 
 

@@ -51,6 +51,9 @@ class SteppedLoop(Loop):
     def most_steps(self) -> int:
         return self.schedule.rows_until_due(self._collector.width) * self._collector.width
 
+    def reload_policy(self) -> None:
+        self._actor.refresh()
+
     def restart_episodes(self) -> None:
         self._collector.reset()
         self.schedule.break_off()

@@ -43,7 +43,10 @@ class Heads:
 
 
 class RewardHeads(Heads):
-    """A head for each objective of a vector reward."""
+    """A head for each objective of a vector reward.
+
+    Where the scalarizer has `units`, values come in those, and a utility is in one of like size.
+    """
 
     scalarizer: Any
 
@@ -52,7 +55,11 @@ class RewardHeads(Heads):
         self.scalarizer = scalarizer
 
     def utility(self, values: tf.Tensor, trade_off: TradeOff) -> tf.Tensor:
-        return self.scalarizer(values, trade_off)
+        scalarizer = self.scalarizer
+        if scalarizer.units is None:
+            return scalarizer(scalarizer.from_heads(values), trade_off)
+        units = scalarizer.units()
+        return scalarizer(scalarizer.from_heads(values * units), trade_off) / scalarizer.size(units)
 
     def average(self, errors: tf.Tensor) -> tf.Tensor:
         """Objectives count by their fixed weights, if they have any."""
@@ -60,7 +67,8 @@ class RewardHeads(Heads):
 
     def as_values(self, bonus: tf.Tensor, trade_off: TradeOff) -> tf.Tensor:
         """It is exact for a linear utility alone."""
+        shares = self.scalarizer.bonus_shares()
         if self.scalarizer.is_linear:
-            unit = self.utility(tf.ones([*dimensions(bonus), self.count]), trade_off)
+            unit = self.utility(tf.ones([*dimensions(bonus), 1]) * shares, trade_off)
             bonus = tf.where(tf.abs(unit) > 1e-3, bonus / unit, 0.0)
-        return bonus[..., tf.newaxis]
+        return bonus[..., tf.newaxis] * shares

@@ -64,7 +64,7 @@ class PolicyNetwork(Network):
 
     def causes(self, evidence: Evidence) -> Iterable[str]:
         layout = self.layout
-        if evidence.played is not None and layout.has_reals:
+        if layout.has_reals:
             center, radius = layout.center_and_radius()
             actions = tf.nest.map_structure(tf.constant, evidence.played.action)
             distances = np.abs(np.asarray(layout.pack(actions).reals) - center)

@@ -185,8 +185,6 @@ class Preprocessing(tf.Module):
 
     def causes(self, evidence: Evidence) -> Iterable[str]:
         """Why a run may have gone badly."""
-        if evidence.played is None:
-            return
         seen = [steps.observation for steps in (evidence.played, evidence.random)]
         for (path, ours), (_, random) in zip(*map(nest_utils.flatten_with_tuple_paths, seen)):
             if ours.ndim <= 2 and ours.dtype.kind in "fi" and MASK_KEY not in path:

@@ -19,7 +19,7 @@ from tfa_ext.networks.heads import Heads
 from tfa_ext.networks.preprocessing import RunningMoments, beside
 from tfa_ext.networks.steps import Mode, Steps, unroll
 from tfa_ext.networks.trunks import Trunk, merge_outer
-from tfa_ext.scalarizers import ConstrainedUtility, TradeOff, blank_trade_off
+from tfa_ext.scalarizers.base import TradeOff, blank_trade_off
 
 _ACTIVATION, _LEAST_DEVIATION = "swish", 0.01
 
@@ -168,7 +168,7 @@ class WorldModel(Dynamics):
     ) -> None:
         self.heads = rewards or Heads()
         require(
-            not isinstance(self.heads.scalarizer, ConstrainedUtility),
+            not (self.heads.scalarizer and self.heads.scalarizer.limits),
             "A world model's windows do not give the returns that constraints need: use ppo.",
         )
         spec = beside(tf.TensorSpec([sum(self._sizes)]), self._trade_off_specs())

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfa_ext._core.tensors import Nest
-from tfa_ext.agents import ModularAgent, Stage, rewards
+from tfa_ext.agents import ModularAgent, Stage
 from tfa_ext.estimators import Estimator
 from tfa_ext.networks import ActionValueNetwork, Network, QTableNetwork, Trunk
 from tfa_ext.objectives import ActionValue, Objective, QuantileValue
@@ -32,20 +31,11 @@ def passed_on(splitter: Any, seed: int | None, scalarizer: Any, counter: Any) ->
 
 
 def scaling(
-    choice: Scaling,
-    time_step_spec: TimeStep,
-    preprocessing: Any,
-    *has_own_unit: bool,
-    size: float = _RETURN_SIZE,
+    choice: Scaling, preprocessing: Any, *has_own_unit: bool, size: float = _RETURN_SIZE
 ) -> dict[str, Any]:
-    """Options for an estimator.
-
-    With "auto", rewards are scaled unless they are vectors, or a setting is in their unit.
-    """
+    """Options for an estimator. With "auto", rewards are scaled unless a setting has their unit."""
     if choice == "auto":
-        is_scalar = len(rewards.names_of(tensor_spec.from_spec(time_step_spec.reward))) == 1
-        is_mapped = preprocessing and preprocessing.maps_rewards
-        choice = is_scalar and not (any(has_own_unit) or is_mapped)
+        choice = not (any(has_own_unit) or (preprocessing and preprocessing.maps_rewards))
     return {"scale_rewards": True, "return_size": size, "scale_tolerance": 4.0} if choice else {}
 
 

@@ -87,7 +87,7 @@ def ddpg(
     """
     actor, q = _actor("ddpg", action_spec, network), _critic(critic)
     bootstrap = GreedyBootstrap(["q_target"], "policy_target")
-    scaled = scaling(scale_rewards, time_step_spec, preprocessing, huber is not None)
+    scaled = scaling(scale_rewards, preprocessing, huber is not None)
     estimator = Estimator(discount, horizon, bootstrap, trained_steps=trained_steps, **scaled)
     return ModularAgent(
         time_step_spec,
@@ -140,7 +140,7 @@ def td3(
     """
     actor = _actor("td3", action_spec, network)
     bootstrap = GreedyBootstrap(["q1_target", "q2_target"], "policy_target", target_noise)
-    scaled = scaling(scale_rewards, time_step_spec, preprocessing, huber is not None)
+    scaled = scaling(scale_rewards, preprocessing, huber is not None)
     estimator = Estimator(discount, horizon, bootstrap, trained_steps=trained_steps, **scaled)
     return ModularAgent(
         time_step_spec,
@@ -220,9 +220,7 @@ def sac(
     )
     improve = SoftPolicyGradient(names, "temperature", actor_reduction)
     hold, adjust = TargetEntropy(target_entropy), step_of(temperature_optimizer, learning_rate)
-    scaled = scaling(
-        scale_rewards, time_step_spec, preprocessing, huber is not None, initial_temperature != 1
-    )
+    scaled = scaling(scale_rewards, preprocessing, huber is not None, initial_temperature != 1)
     estimator = Estimator(discount, horizon, bootstrap, trained_steps=trained_steps, **scaled)
     return ModularAgent(
         time_step_spec,

@@ -7,6 +7,7 @@ from typing import Any
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
+from tfa_ext._core import run_settings
 from tfa_ext._core.configurable import configurable
 from tfa_ext._core.errors import require
 from tfa_ext._core.tensors import Nest
@@ -140,14 +141,14 @@ def cql(
     """Conservative Q-learning, for discrete actions: Double DQN and a `ConservativePenalty`.
 
     Rewards are scaled, and `conservatism` is the penalty's weight in units of a usual step's
-    reward. More of it keeps closer to the logged policy. Vector rewards keep their own units.
+    reward. More of it keeps closer to the logged policy.
     `epsilon` is for continuing online. See Kumar et al. (2020).
     """
     ActionLayout(tensor_spec.from_spec(action_spec)).require_discrete("cql", "use iql")
     require(conservatism >= 0, f"cql.conservatism cannot be {conservatism}.")
     network, unit = (
         as_q_table(network or _trunk()),
-        _STEP_REWARD if _is_scalar(time_step_spec) else 1,
+        _STEP_REWARD if _is_scaled(time_step_spec) else 1,
     )
     return q_agent(
         (time_step_spec, action_spec),
@@ -169,10 +170,11 @@ def _trunk() -> Trunk:
     return Trunk((128, 128), "relu", orthogonal=False)
 
 
-def _is_scalar(time_step_spec: TimeStep) -> bool:
-    return len(rewards.names_of(tensor_spec.from_spec(time_step_spec.reward))) == 1
+def _is_scaled(time_step_spec: TimeStep) -> bool:
+    is_scalar = len(rewards.names_of(tensor_spec.from_spec(time_step_spec.reward))) == 1
+    return is_scalar or not run_settings.default("format_2.unscaled_vectors", False)
 
 
 def _one_step(time_step_spec: TimeStep, discount: PerReward, bootstrap: Any) -> Estimator:
-    is_scaled = _is_scalar(time_step_spec)  # Scaling objectives apart would change the best action.
+    is_scaled = _is_scaled(time_step_spec)
     return Estimator(discount, 1, bootstrap, scale_rewards=is_scaled, trained_steps=1)

@@ -13,12 +13,14 @@ import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
+from tf_agents.specs import tensor_spec
 from tf_agents.trajectories.time_step import TimeStep
 
 from tfa_ext._core.configurable import configurable
 from tfa_ext._core.errors import require
 from tfa_ext._core.tensors import Nest
 from tfa_ext.agents import ModularAgent
+from tfa_ext.distributions import ActionLayout
 from tfa_ext.estimators import Estimator, GreedyBootstrap, Retrace, ValueBootstrap
 from tfa_ext.estimators.estimator import PerReward
 from tfa_ext.networks import (
@@ -28,6 +30,7 @@ from tfa_ext.networks import (
     PriorDropoutQNetwork,
     Trunk,
 )
+from tfa_ext.networks.ordered import FEWEST_VALUES
 from tfa_ext.optimizers import (
     Gradient,
     Synchronization,
@@ -51,7 +54,7 @@ def dqn(
     learning_rate: Parameter = 1e-3,
     optimizer: Any = None,
     discount: PerReward = 0.99,
-    horizon: int = 1,
+    horizon: int | Literal["auto"] = 1,
     huber: float | None = 1.0,
     double: bool = True,
     target_period: Count = 125,
@@ -69,11 +72,17 @@ def dqn(
 
     See Mnih et al. (2015), and van Hasselt et al. (2016) for the double target. `record_info`
     is as in `ModularAgent`, and off by default if a `train_step_counter` is given.
+
+    A `horizon` of "auto" is 3, or 1 where an action has 16 values or more. A longer sum includes
+    what earlier policies did next, and a wrong quantity costs too much for that to wash out.
     """
+    if horizon == "auto":
+        is_quantity = ActionLayout(tensor_spec.from_spec(action_spec)).width >= FEWEST_VALUES
+        horizon = 1 if is_quantity and retrace is None else 3
     network = as_q_table(network or Trunk((128, 128), "relu", orthogonal=False))
     exploration = {"temperature": temperature, "epsilon": epsilon, "longest_repeat": longest_repeat}
     has_huber = huber is not None and not (huber == 1 and "quantiles" in network.gives)
-    scaled = scaling(scale_rewards, time_step_spec, preprocessing, has_huber, temperature != 0)
+    scaled = scaling(scale_rewards, preprocessing, has_huber, temperature != 0)
     return q_agent(
         (time_step_spec, action_spec),
         network,
@@ -121,7 +130,7 @@ def thompson_dqn(
     """
     network = network or Trunk((128, 128), "relu", hidden_dropout=(0.0, 0.1), orthogonal=False)
     network = as_q_table(network)
-    scaled = scaling(scale_rewards, time_step_spec, preprocessing, huber is not None)
+    scaled = scaling(scale_rewards, preprocessing, huber is not None)
     return q_agent(
         (time_step_spec, action_spec),
         network,
@@ -169,7 +178,7 @@ def deep_thompson_dqn(
     """
     network = network if isinstance(network, Network) else PriorDropoutQNetwork(network)
     own_units = huber is not None, network.has_own_unit
-    scaled = scaling(scale_rewards, time_step_spec, preprocessing, *own_units, size=0.1)
+    scaled = scaling(scale_rewards, preprocessing, *own_units, size=0.1)
     return q_agent(
         (time_step_spec, action_spec),
         network,
@@ -209,7 +218,7 @@ def bootstrapped_dqn(
     """An ensemble with fixed random priors, of which one member acts for each episode."""
     network = network or EnsembleQNetwork()
     own_units = huber is not None, network.has_own_unit
-    scaled = scaling(scale_rewards, time_step_spec, preprocessing, *own_units, size=0.3)
+    scaled = scaling(scale_rewards, preprocessing, *own_units, size=0.3)
     return q_agent(
         (time_step_spec, action_spec),
         network,

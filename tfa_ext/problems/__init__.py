@@ -6,9 +6,22 @@ Importing it registers them with Gymnasium, so one is named as `tfa_ext.problems
 import gymnasium
 
 from tfa_ext.problems.discrete import Machine, Queue, Spares, Stock
+from tfa_ext.problems.limited import Microgrid, Pharmacy, Servers
 from tfa_ext.problems.quantities import Battery, Fishery, Heating, Seats
 
-__all__ = ["Battery", "Fishery", "Heating", "Machine", "Queue", "Seats", "Spares", "Stock"]
+__all__ = [
+    "Battery",
+    "Fishery",
+    "Heating",
+    "Machine",
+    "Microgrid",
+    "Pharmacy",
+    "Queue",
+    "Seats",
+    "Servers",
+    "Spares",
+    "Stock",
+]
 
 for _name in __all__:
     gymnasium.register(

@@ -29,14 +29,14 @@ class Problem(gymnasium.Env):
         self.observation_space = spaces.Box(seen.min(0), seen.max(0))
 
     def observe(self, *state: Any) -> tuple[Any, ...]:
-        raise NotImplementedError
+        return state
 
     def probabilities(self, state: Any, action: Any) -> np.ndarray:
         """Of the events 0, 1, ..., on a last axis."""
         raise NotImplementedError
 
     def advance(self, state: Any, action: Any, event: Any) -> tuple[tuple[Any, ...], Any]:
-        """The next state, and the reward."""
+        """The next state, and the reward. With a `reward_space`, that is a dict."""
         raise NotImplementedError
 
     def has_ended(self, *state: Any) -> Any:
@@ -50,14 +50,17 @@ class Problem(gymnasium.Env):
         self._state = self.start
         return self.observations(self._state), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict]:
         action, (level, rounding) = np.ravel(action)[0].item(), self.np_random.random(2)
         totals = self.probabilities(self._state, action).cumsum()
         event = int(totals.searchsorted(level * totals[-1]))
         (first, *rest), reward = self.advance(self._state, action, event)
         self._state = (math.floor(first + rounding), *map(int, rest))
         has_ended = bool(self.has_ended(*self._state))
-        return self.observations(self._state), float(reward), has_ended, False, {}
+        paid = (
+            {k: float(x) for k, x in reward.items()} if isinstance(reward, dict) else float(reward)
+        )
+        return self.observations(self._state), paid, has_ended, False, {}
 
 
 def poisson(mean: Any, count: int) -> np.ndarray:

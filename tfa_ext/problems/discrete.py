@@ -18,9 +18,6 @@ class Spares(Problem):
     sizes, start, horizon, action_space = (61, 41), (12, 12), 104, spaces.Discrete(41)
     _demand = poisson(12, 28)
 
-    def observe(self, *state: Any) -> tuple[Any, ...]:
-        return state
-
     def probabilities(self, state: Any, action: Any) -> np.ndarray:
         return self._demand
 
@@ -63,9 +60,6 @@ class Stock(Problem):
 
     sizes, start, horizon, action_space = (401,), (100,), 100, spaces.Discrete(301)
     _demand = poisson(45, 76)
-
-    def observe(self, *state: Any) -> tuple[Any, ...]:
-        return state
 
     def probabilities(self, state: Any, action: Any) -> np.ndarray:
         return self._demand

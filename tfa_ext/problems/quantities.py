@@ -21,9 +21,6 @@ class Seats(Problem):
     sizes, start, horizon = (61, 31), (60, 30), 30
     action_space = spaces.Box(50.0, 500.0, (1,))
 
-    def observe(self, *state: Any) -> tuple[Any, ...]:
-        return state
-
     def probabilities(self, state: Any, action: Any) -> np.ndarray:
         return poisson(9 * np.exp(-action / (70 + 230 * 0.88 ** state[1])), 20)
 

@@ -1,6 +1,7 @@
 """Opens a run, to ask its agent what it would do and what it expects."""
 
 import functools
+import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -20,6 +21,7 @@ from tfa_ext.config import bindings, isolation
 from tfa_ext.config.reader import Config
 from tfa_ext.environments.adapters import action_repeat_of
 from tfa_ext.environments.sources import EnvironmentSource
+from tfa_ext.evaluation.inputs import Inputs, is_outside
 from tfa_ext.evaluation.scoring import own_global_randomness
 from tfa_ext.export.interface import batched, interface_of
 from tfa_ext.networks import WorldModel
@@ -28,6 +30,8 @@ from tfa_ext.networks.steps import Steps
 from tfa_ext.policies.base import POLICY, AgentContext, NetworkPolicy
 from tfa_ext.runs import about_logs, results
 from tfa_ext.runs.folder import RunFolder, Which
+
+_log = logging.getLogger("tfa_ext")
 
 
 class Run:
@@ -45,12 +49,14 @@ class Run:
         gives [B]. Several critics are averaged.
       q_statistics: a dict with the "mean" and "std" of Q over dropout masks or an ensemble's
         members, each [B, n]. They are -inf and 0 where the mask forbids.
+      outside_training: [B], whether any input lies outside the range that training saw. The other
+        functions warn of such an input once. It exists if `result` has `input_ranges`.
       metrics: the columns of `metrics.csv` as arrays, with NaN for an empty cell.
       result: what `result.json` holds, or None if the run is unfinished.
     """
 
     def __init__(self, agent: ModularAgent, folder: Path, own: isolation.Bindings) -> None:
-        self.agent, self._bindings = agent, own
+        self.agent, self.folder, self._bindings = agent, folder, own
         self.metrics, self.result = results.read_metrics(folder), results.read_result(folder)
         targets = agent.target_networks()
         self._critics = {k: x for k, x in agent.networks.items() if k not in targets}
@@ -65,11 +71,36 @@ class Run:
         functions = self._interface.functions()
         functions |= {"values": self._values} if self._givers("value") else {}
         functions |= {"q_values": self._q_values} if self._givers("action_value") else {}
+        self._ranges, self._warned = (self.result or {}).get("input_ranges", {}), set[str]()
+        self._inputs = Inputs(agent.time_step_spec.observation)
+        if self._ranges:
+            self.outside_training = self._outside_training
         vars(self).update({name: self._for_arrays(name, x) for name, x in functions.items()})
 
     def initial_state(self, batch_size: int) -> np.ndarray:
         """Zeros. With the state of recurrent critics, it may be wider than an export's."""
         return np.zeros((batch_size, self._interface.state_size), np.float32)
+
+    def _outside_training(self, observation: Nest, mask: Nest = None) -> np.ndarray:
+        forms = [
+            {k: x[k] for k in ("observation", "mask") if k in x} for x in self._interface.forms
+        ]
+        given = {"observation": observation} | ({} if mask is None else {"mask": mask})
+        return self._is_outside(_converted(forms, given)).any(1)
+
+    def _is_outside(self, given: dict[str, Nest]) -> np.ndarray:
+        whole = self._interface.with_mask(given["observation"], given.get("mask"))
+        return is_outside(self._inputs.table(whole), list(self._ranges.values()))
+
+    def _warn_of_ranges(self, given: dict[str, Nest]) -> None:
+        for (name, ends), is_out in zip(self._ranges.items(), self._is_outside(given).any(0)):
+            if is_out and name not in self._warned:
+                self._warned.add(name)
+                _log.warning(
+                    "'%s' is outside the range that training saw, %.5g to %.5g, so the answer is "
+                    "an extrapolation. `outside_training` says for which rows.",
+                    *(name, *ends),
+                )
 
     def _givers(self, kind: str) -> list[str]:
         """A policy that is a Q table speaks for itself. Another table's value is not its own."""
@@ -89,7 +120,7 @@ class Run:
             prediction = network(seen, states.get(owner, ()), action=packed)[0]
             is_table = kind == "action_value" and not network.takes_action
             values = tf.transpose(prediction.table, [0, 2, 3, 1]) if is_table else prediction.value
-            values *= self._unit(name)
+            values = self._estimator_of(name).in_reward_units(values)
             if is_table and tf.is_tensor(steps.mask):
                 values = tf.where(steps.mask[..., tf.newaxis], values, -np.inf)
             found.append(values if network.heads.scalarizer else tf.reduce_mean(values, -1))
@@ -103,10 +134,10 @@ class Run:
         latent = model(steps, states[POLICY])[0].extras[LATENT]
         return model.reading(latent, steps.mask, steps.trade_off)
 
-    def _unit(self, name: str) -> Any:
-        """Of that network's values. A stage with its own data scales rewards by itself."""
+    def _estimator_of(self, name: str) -> Any:
+        """What sets the unit of that network's values. A stage with its own data has its own."""
         stages = [x for x in self.agent.update.stages if x.data and name in x.moved]
-        return (distinct_estimators(stages) or [self.agent.needs.lead])[0].reward_scale()
+        return (distinct_estimators(stages) or [self.agent.needs.lead])[0]
 
     def _values(self, time_step: TimeStep, state: Nest) -> tf.Tensor:
         return self._mean("value", time_step, state)
@@ -138,7 +169,10 @@ class Run:
                 self._interface.forms, {k: x for k, x in given.items() if x is not None}
             )
             with self._bindings.applied(), as_input_errors():
-                return tf.nest.map_structure(np.asarray, graph(usual, own))
+                answer = tf.nest.map_structure(np.asarray, graph(usual, own))
+            if self._ranges:
+                self._warn_of_ranges(usual)
+            return answer
 
         return call
 

@@ -93,6 +93,15 @@ def added_since(values: Mapping[str, Any], variables: Mapping[str, Any]) -> dict
     return added
 
 
+def with_log_multipliers(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Before format 3 a price was the softplus of its variable, and no sizes scaled it."""
+    raw, sizes = "preprocessing/scalarizer/multipliers", "preprocessing/scalarizer/sizes/first"
+    if raw not in values or sizes in values:
+        return values
+    logs = np.log(np.logaddexp(0, values[raw])).astype(np.float32)
+    return {**values, raw: logs, sizes: np.ones(len(logs) + 1, np.float32)}
+
+
 def renamed(values: dict[str, np.ndarray], agent: ModularAgent) -> dict[str, np.ndarray]:
     """Gives the values of format 1 the names, and the order, that their variables have now."""
     values, by_id = _without_frozen_slots(values, agent), {}

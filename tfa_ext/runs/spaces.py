@@ -20,10 +20,17 @@ def spaces_of(agent: ModularAgent) -> Spaces:
     found = {}
     for name, spec in _leaves("observation", agent.preprocessing.output_spec):
         found[name] = _described(spec, bool(encoding.category_count(spec)))
-    for name, spec in _leaves("action", agent.action_spec):
-        found[name] = _described(spec, hasattr(spec, "maximum"))
     names = list(agent.reward_names)
-    return found | {"reward": f"the objectives {names}" if names[1:] else "a number"}
+    return (
+        found
+        | of_actions(agent)
+        | {"reward": f"the objectives {names}" if names[1:] else "a number"}
+    )
+
+
+def of_actions(agent: ModularAgent) -> Spaces:
+    leaves = _leaves("action", agent.action_spec)
+    return {name: _described(spec, hasattr(spec, "maximum")) for name, spec in leaves}
 
 
 def stored_in(about: Mapping[str, Any]) -> Spaces | None:

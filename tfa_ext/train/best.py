@@ -9,6 +9,7 @@ from typing import Any, Final
 import numpy as np
 
 from tfa_ext._core.errors import InputError
+from tfa_ext._core.numbers import shown
 from tfa_ext.agents import ModularAgent
 from tfa_ext.evaluation.scoring import Scoring
 from tfa_ext.export import export_folder
@@ -76,7 +77,9 @@ class KeepBest(Callback):
             if not self._is_exported:  # A kill may have come between the two files.
                 self._export(run.agent)
             returns = self._scoring.play("the best policy", self._scoring.episodes).returns
+            limits = self._scoring.limits(returns)
         return {
+            **({"best_limits": limits} if limits else {}),
             "best_eval_return_mean": returns.mean(0).tolist(),
             "best_env_steps": self._best.about["env_steps"],
             "best_updates": self._best.about.get("updates"),
@@ -98,7 +101,9 @@ class KeepBest(Callback):
         of_best = None if of_last is None else self._scoring.fresh_score()
         if of_last is None or of_best is None:
             return f"Using {name}, by the run's own evaluations."
-        scores = f"On fresh episodes the best scored {of_best:.4g}, and the last {of_last:.4g}."
+        scores = (
+            f"On fresh episodes the best scored {shown(of_best)}, and the last {shown(of_last)}."
+        )
         if of_best > of_last:
             return f"Using {name}. {scores}"
         self._folder.assign(agent, last.values)

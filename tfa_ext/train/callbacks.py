@@ -33,6 +33,22 @@ class Callback:
         """Takes what `get_state` gave."""
 
 
+class Intervention(Callback):
+    """Changes the agent between iterations of the loop, at steps that logging has no say in."""
+
+    @property
+    def due_at(self) -> float:
+        raise NotImplementedError
+
+    def intervene(self, run: Any, steps: int) -> bool:
+        """Returns whether it has played in the training environment."""
+        raise NotImplementedError
+
+    def take_metrics(self) -> dict[str, float]:
+        """Scalars to log, about the time since the last call."""
+        return {}
+
+
 class Callbacks(Callback):
     """Several as one. A plain function gets the rows, and finishes the run by returning True."""
 

@@ -64,6 +64,10 @@ class Experience:
     def close(self) -> None:
         """Called when the run ends."""
 
+    def some_observations(self, count: int) -> Any:
+        """A batch from its logs, where there is no environment to play in."""
+        raise NotImplementedError
+
     def estimate(self, agent: ModularAgent, source: Any, **options: Any) -> data.ReturnEstimates:
         """Of the agent's policy, from those logs."""
         dataset = loaded(source, agent.time_step_spec, agent.action_spec)

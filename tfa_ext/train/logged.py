@@ -1,13 +1,16 @@
 """Logs as a run's experience."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from tf_agents.specs import tensor_spec
 
 from tfa_ext import data, environments
 from tfa_ext._core import run_settings
 from tfa_ext._core.errors import require
+from tfa_ext._core.tensors import Nest
 from tfa_ext._files.output_files import Kind, is_run, require_replaceable
 from tfa_ext.agents import ModularAgent
 from tfa_ext.config import bindings
@@ -21,6 +24,8 @@ from tfa_ext.loops.schedule import UpdateSchedule
 from tfa_ext.runs import about_logs
 from tfa_ext.runs.folder import RunFolder
 from tfa_ext.train.experience import Experience, loaded
+
+_STEPS_AT_ONCE = 2**15
 
 
 class Logged(Experience):
@@ -76,6 +81,12 @@ class Logged(Experience):
             "weights.",
         )
         require(
+            self.eval_source
+            or not any(x.is_probability for x in getattr(agent.scalarizer, "limits", ())),
+            "Logs alone give means, not probabilities: give --env, or log an objective that pays 1 "
+            "once in an episode that goes wrong, and limit that.",
+        )
+        require(
             self.eval_source or not agent.needs.history,
             "A policy that stacks frames cannot be judged from logs: give --env.",
         )
@@ -93,6 +104,9 @@ class Logged(Experience):
         self._about = about_logs.write(self._folder.path, self.specs, spans.fingerprint, columns)
         training = self.dataset().split(self._share)[0]
         about_logs.write_trained_episodes(self._folder.path, overlap.digests_of(training))
+        ranges = offered["progress"].ranges
+        for observations in _observations_of(training) if ranges.ends is not None else ():
+            ranges.add(observations)
         memory = offline.LogMemory(training, schedule.agent, offered["seed"])
         return offline.OfflineLoop(schedule, memory, steps)
 
@@ -110,5 +124,17 @@ class Logged(Experience):
             options["held_out"] = unseen
         return data.estimate_return(agent.policy, dataset, **options)
 
+    def some_observations(self, count: int) -> Nest:
+        spans = Spans(self.dataset())
+        return spans.observations(*spans.draw(np.random.default_rng(0), count))
+
     def _load(self, source: Any) -> data.Dataset:
         return loaded(source, *self.specs, known_columns=self._about.get("columns", ()))
+
+
+def _observations_of(dataset: data.Dataset) -> Iterator[Nest]:
+    spans = Spans(dataset)
+    for start in range(0, dataset.steps, _STEPS_AT_ONCE):
+        yield spans.observations(
+            *spans.locate(np.arange(start, min(start + _STEPS_AT_ONCE, dataset.steps)))
+        )

@@ -11,6 +11,7 @@ import tensorflow as tf
 import tqdm
 from tf_agents.metrics import py_metric
 
+from tfa_ext.evaluation.inputs import Ranges
 from tfa_ext.loops.collection import EpisodeTally
 from tfa_ext.loops.infos import InfoMeans, take_endings
 from tfa_ext.loops.updates import Outcome
@@ -44,6 +45,8 @@ class Progress:
             for observer in (*observers, *metrics)
         ]
         self._tally, self._skipped = EpisodeTally(width, row_format), 0
+        self.ranges = Ranges(row_format.spec.observation)
+        self._observed = tf.nest.flatten(row_format.fields.observation)
         self._untallied: list[np.ndarray] = []
         self._of_update: dict[str, Any] = {}
         self._recent: collections.deque[Any] = collections.deque(maxlen=_RECENT_EPISODES)
@@ -136,6 +139,7 @@ class Progress:
             "tally": dict(vars(self._tally)),
             "untallied": [rows.view(self._format.raw) for rows in self._untallied],
             "skipped": self._skipped,
+            "ranges": self.ranges.ends,
             "figures": self._of_update,
             "wall_seconds": self.wall_seconds,
         }
@@ -146,6 +150,7 @@ class Progress:
         self._skipped, self._of_update = state["skipped"], state["figures"]
         self._earlier_seconds = state["wall_seconds"]
         self._untallied = [rows.view(self._format.dtype) for rows in state["untallied"]]
+        self.ranges.ends = state.get("ranges")
         self._infos.set_state(state.get("infos", {}))
         if not episodes_go_on:
             self.drop_running_episodes()
@@ -162,6 +167,7 @@ class Progress:
             parts, self._untallied = [rows.view(self._format.raw) for rows in self._untallied], []
             rows = np.concatenate(parts).view(self._format.dtype)
             self._tally.add(rows, self._format)
+            self.ranges.add([rows[name] for name in self._observed])
 
 
 def _with_tensors(observer: Any) -> Callable[..., Any]:

@@ -17,7 +17,7 @@ from tfa_ext.runs.folder import RunFolder
 from tfa_ext.runs.metrics_file import MetricsFile
 from tfa_ext.train import signals
 from tfa_ext.train.best import KeepBest
-from tfa_ext.train.callbacks import Callbacks
+from tfa_ext.train.callbacks import Callbacks, Intervention
 from tfa_ext.train.experience import Experience
 from tfa_ext.train.progress import Progress
 from tfa_ext.train.stopping import REASONS, Stopping
@@ -35,6 +35,7 @@ class Plan(NamedTuple):
     stopping: Stopping
     callbacks: Sequence[Any]
     seed: int
+    interventions: Sequence[Intervention] = ()
 
 
 class Runner:
@@ -52,7 +53,9 @@ class Runner:
         self._folder, self._experience, self._schedule = folder, experience, schedule
         self._scoring, self._progress, self._plan = scoring, progress, plan
         self._agent, self.best = schedule.agent, KeepBest(folder, scoring)
-        self._callbacks = Callbacks([self.best, plan.stopping, *plan.callbacks])
+        self._callbacks = Callbacks(
+            [*plan.interventions, self.best, plan.stopping, *plan.callbacks]
+        )
         self._stop_reason: str | None = None
         self._logged = 0
 
@@ -120,10 +123,12 @@ class Runner:
         progress.start(loop.steps, plan.steps)
         try:
             log_at = self._next_row_at()
+            self._intervene()
             while not (self._stop_reason or caught):
                 rows, outcome = loop.iterate(loop.steps + loop.most_steps() >= log_at)
                 progress.add(rows, outcome)
                 steps, is_complete = loop.steps, outcome or not schedule.is_updating
+                self._intervene()
                 now = time.perf_counter()
                 is_late = progress.seconds_at(now) >= plan.stopping.max_seconds
                 if is_late or steps >= (log_at if is_complete else plan.steps):
@@ -139,6 +144,18 @@ class Runner:
         if not (has_warned or caught):
             forecast.warn_if_none_was_made(schedule)
 
+    def _intervene(self) -> None:
+        for each in self._plan.interventions:
+            if self._loop.steps >= each.due_at:
+                self._settle()
+                if each.intervene(self._owner, self._loop.steps):
+                    self._restart_episodes()
+                self._loop.reload_policy()
+
+    def _restart_episodes(self) -> None:
+        self._loop.restart_episodes()
+        self._progress.drop_running_episodes()
+
     def _next_row_at(self) -> int:
         intervals = filter(None, (self._plan.log_interval, self._plan.eval_interval))
         return min(self._plan.steps, *((self._logged // n + 1) * n for n in intervals))
@@ -147,6 +164,8 @@ class Runner:
         steps, interval = self._loop.steps, self._plan.eval_interval
         row = self._progress.row(self._schedule.clock.counts, steps)
         row |= self._schedule.memory.metrics() | self._loop.metrics()
+        for each in self._plan.interventions:
+            row |= each.take_metrics()
         is_last = steps >= self._plan.steps
         if self._plan.callbacks or self._progress.observers:  # They may look at the agent.
             self._settle()
@@ -170,8 +189,7 @@ class Runner:
         returns, metrics = self._scoring.evaluate(self._loop.steps, row)
         self._callbacks.on_evaluation(self._owner, returns)
         if self._scoring.interrupts_training:
-            self._loop.restart_episodes()
-            self._progress.drop_running_episodes()
+            self._restart_episodes()
         return metrics
 
     def _result(self) -> dict[str, Any]:
@@ -184,6 +202,7 @@ class Runner:
             **self._scoring.latest,
             **self._scoring.sweep(self._folder.path),
             **self._callbacks.on_end(self._owner),
+            **self._progress.ranges.as_entries(),
             "networks": self._agent.describe_networks(),
             "seed": self._plan.seed,
         }

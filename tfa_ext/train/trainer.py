@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,19 @@ from tfa_ext.agents import ModularAgent
 from tfa_ext.config import bindings
 from tfa_ext.data import ReturnEstimates
 from tfa_ext.evaluation import diagnosis
+from tfa_ext.evaluation.comparison import Comparison
 from tfa_ext.evaluation.evaluator import Evaluator
 from tfa_ext.evaluation.front import Front
 from tfa_ext.evaluation.scoring import Scoring
 from tfa_ext.loops.base import Loop
 from tfa_ext.loops.schedule import UpdateSchedule
-from tfa_ext.runs import results, transfer
+from tfa_ext.reports import page
+from tfa_ext.runs import results, rivals, transfer
 from tfa_ext.runs.folder import RunFolder, Which
-from tfa_ext.train.callbacks import Callback
+from tfa_ext.train.calibration import Calibration
+from tfa_ext.train.callbacks import Callback, Intervention
 from tfa_ext.train.experience import Experience, Played
+from tfa_ext.train.imitation import REHEARSED_SHARE, Imitation
 from tfa_ext.train.logged import Logged
 from tfa_ext.train.progress import Progress
 from tfa_ext.train.recipes import Recipe
@@ -74,7 +79,8 @@ class Trainer:
       eval_interval, log_interval: in steps; by default a fifth and a hundredth of the run.
         A run that may stop by its evaluations has twenty by default.
         With an `eval_interval` of 0, evaluation happens only at the end.
-      eval_episodes: rounded up so that every environment of a batch plays equally many.
+      eval_episodes: rounded up so that every environment of a batch plays equally many. By default
+        10, and in a run with limits as many as a tenth of `steps` holds.
       eval_step_cap: the most steps that an evaluation episode may take.
       checkpoint_seconds: stretched where saving would take over 5% of the time.
       observers, metrics: get each row as a `Trajectory`. A metric's result is logged.
@@ -94,6 +100,9 @@ class Trainer:
         updates. An environment is optional: it gives the specs and the evaluations.
       held_out: the share of their episodes that is kept from training, for `estimate`.
       replay_from: logs that a new run in an environment puts into its replay first.
+      calibration_share: in a run with limits, the greedy policy plays so many times `steps` more,
+        to set their prices. With 0, the agent goes by its own estimates.
+      imitate: a rule that the run starts by cloning, as `compare` takes one.
     """
 
     folder: RunFolder
@@ -111,7 +120,7 @@ class Trainer:
         seed: int = 0,
         eval_environment: Any = None,
         eval_interval: int | None = None,
-        eval_episodes: int = 10,
+        eval_episodes: int | None = None,
         eval_step_cap: int = 10_000,
         log_interval: int | None = None,
         checkpoint_seconds: float = 10.0,
@@ -132,6 +141,8 @@ class Trainer:
         data: Any = None,
         held_out: float = 0.1,
         replay_from: Any = None,
+        calibration_share: float = 1.0,
+        imitate: Callable[..., Any] | str | None = None,
     ) -> None:
         positive = {"steps": steps, "eval_episodes": eval_episodes, "eval_step_cap": eval_step_cap}
         for name, count in {**positive, "log_interval": log_interval}.items():
@@ -142,11 +153,11 @@ class Trainer:
         stopping = Stopping(target_return, patience, max_seconds)
         self.root_dir, self.is_pretrained, self._seed = (
             self.folder.path,
-            init_from is not None,
+            init_from is not None or imitate is not None,
             seed,
         )
         require(
-            self.is_pretrained or (init_checkpoint == "last" and not init_what_fits),
+            init_from is not None or (init_checkpoint == "last" and not init_what_fits),
             "init_checkpoint and init_what_fits need init_from.",
         )
         self._origin = None if init_from is None else (init_from, init_checkpoint, init_what_fits)
@@ -163,7 +174,7 @@ class Trainer:
         factory, arguments = evaluator or experience.evaluator, (self.agent.policy, eval_step_cap)
         self.evaluator = make_part(factory, Evaluator, "evaluator", *arguments, info_keys=info_keys)
         self._scoring = Scoring(
-            self.agent, experience.eval_source, self.evaluator, eval_episodes, front, seed
+            self.agent, experience.eval_source, self.evaluator, eval_episodes or 10, front, seed
         )
         heading = self._recipe.heading(self.schedule, experience) if progress else None
         self.progress = Progress(
@@ -175,7 +186,15 @@ class Trainer:
         elif eval_interval is None:
             eval_interval = 0 if experience.is_only_instance else -(-steps // 5)
         intervals = log_interval or max(steps // 100, 1), eval_interval
-        plan = Plan(steps, *intervals, checkpoint_seconds, stopping, callbacks, seed)
+        interventions: list[Intervention] = []
+        if imitate is not None:
+            interventions.append(Imitation(imitate, self.agent, self._scoring, steps))
+        require(calibration_share >= 0, f"Trainer.calibration_share cannot be {calibration_share}.")
+        if self.agent.scalarizer and self.agent.scalarizer.limits and calibration_share:
+            span = 0 if imitate is None else REHEARSED_SHARE * steps, steps
+            sizes = span, calibration_share, eval_episodes is None
+            interventions.append(Calibration(self.agent, self._scoring, *sizes))
+        plan = Plan(steps, *intervals, checkpoint_seconds, stopping, callbacks, seed, interventions)
         self._runner = Runner(
             self.folder, experience, self.schedule, self._scoring, self.progress, plan
         )
@@ -199,11 +218,42 @@ class Trainer:
     def restore_better(self) -> str:
         """Restores the last or the best weights, by their scores on fresh episodes. Says which."""
         self.restore()
+        self._scoring.episodes = self.episodes_to_judge(self._scoring.episodes)
         return self._runner.best.choose(self.agent)
 
     def evaluate(self, episodes: int, seed: int = 0) -> np.ndarray:
         """The policy's return in each of at least `episodes` episodes."""
         return self._scoring.play(f"evaluation {seed}", episodes).returns
+
+    def episodes_to_judge(self, usual: int) -> int:
+        """For a run with limits, at least as many as its own evaluations had."""
+        result = results.read_result(self.root_dir) or {}
+        return max(usual, result["eval_episodes"]) if "limits" in result else usual
+
+    def compare(self, rival: Any, episodes: int = 100, seed: int = 0) -> Comparison:
+        """Plays the policy and a rival on the same episodes.
+
+        `rival` is a run's folder, or a rule: a function, or "module:function". A rule maps one
+        observation to one action, and also gets the action mask if it has a parameter `mask`.
+        """
+        return rivals.compare(self.agent, self._scoring, self._rival(rival), episodes, seed)
+
+    def explain(
+        self,
+        output: str | os.PathLike,
+        against: Any = None,
+        names: Sequence[str] = (),
+        episodes: int = 100,
+    ) -> None:
+        """Writes an HTML page on what the policy does. `names` are those of its inputs."""
+        page.require_writable(Path(output))
+        from tfa_ext.reports import explanation
+
+        rival = None if against is None else self._rival(against)
+        source = explanation.Source(
+            self.root_dir, self.agent, self._scoring, self._experience.some_observations
+        )
+        explanation.write(Path(output), source, rival, names, episodes)
 
     def diagnose(self, episodes: int = 30, seconds: float = 60.0) -> diagnosis.Diagnosis:
         """Compares the policy with random and constant actions, and names what may be wrong."""
@@ -218,12 +268,19 @@ class Trainer:
         """
         return self._experience.estimate(self.agent, data, **options)
 
+    def limits(self, returns: np.ndarray) -> list[dict[str, Any]]:
+        """Whether each limit holds in the returns that `evaluate` gave, as `result.json` has it."""
+        return self._scoring.limits(returns)
+
     def score(self, returns: np.ndarray) -> float:
         """The mean of an evaluation's returns, or for vector rewards their scalarizer's score.
 
         Where the evaluator has a score of its own, it is that of the run's last evaluation.
         """
         return self._scoring.score(returns)
+
+    def _rival(self, given: Any) -> rivals.Rival:
+        return rivals.rival_of(given, self.agent, self._scoring)
 
     def _build(self, agent: Any, schedule: Any) -> None:
         experience, seed = self._experience, seeding.derive(self._seed, "agent")
@@ -252,5 +309,6 @@ def trouble_of(trainer: Trainer, result: dict[str, Any]) -> str:
     spares = {"Trainer.eval_interval": "0", "Trainer.eval_environment": "'same'"}
     if spares.items() & bindings.present().items():
         return ""
-    found = trainer.diagnose(max(result["eval_episodes"], 2), 2 + result["wall_seconds"] / 20)
+    episodes = 30 if "limits" in result else max(result["eval_episodes"], 2)
+    found = trainer.diagnose(episodes, 2 + result["wall_seconds"] / 20)
     return str(found) if found.went_badly else ""

@@ -16,6 +16,7 @@ from optuna.trial import TrialState
 
 from tfa_ext._core import seeding
 from tfa_ext._core.errors import InputError, require
+from tfa_ext._core.numbers import shown
 from tfa_ext.tuning import journal
 from tfa_ext.tuning.jobs import NUMBERS_PER_SEED, Ending, Job, Pool
 from tfa_ext.tuning.space import Dimension
@@ -112,7 +113,8 @@ class Study:
         summary = {"trial": best.number, "bindings": chosen, "trial_score": best.value}
         self._winner.write(summary | {"fresh_seeds": seeds, "fresh_scores": scores})
         print(
-            f"Trial {best.number} won with {best.value:.4g}, and scores {np.mean(scores):.4g} on "
+            f"Trial {best.number} won with {shown(best.value)}, and scores "
+            f"{shown(np.mean(scores))} on "
             f"fresh seeds. Its config is {self._folder / 'best.gin'}"
         )
 
@@ -198,4 +200,4 @@ class Study:
 def _outcome(ending: Ending) -> str:
     if ending.error:
         return f"failed: {ending.error}"
-    return "pruned" if ending.is_pruned else f"{np.mean(ending.scores):.4g}"
+    return "pruned" if ending.is_pruned else shown(np.mean(ending.scores))

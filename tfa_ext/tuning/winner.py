@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tfa_ext._core.numbers import shown
 from tfa_ext._files import output_files
 
 _TITLE = re.compile(rb"# Trial (\d+) of a sweep\. .*\n")
@@ -28,7 +29,7 @@ class Winner:
 
     def write(self, summary: dict[str, Any]) -> None:
         trial, score = summary["trial"], np.mean(summary["fresh_scores"])
-        title = f"# Trial {trial} of a sweep. On fresh seeds it scored {score:.4g}.\n"
+        title = f"# Trial {trial} of a sweep. On fresh seeds it scored {shown(score)}.\n"
         text = f"{json.dumps(summary, indent=2)}\n"
         contents = title.encode() + self._configs(trial)[0], text.encode()
         for (path, kind), content in zip(self._kinds.items(), contents):

@@ -1,0 +1,68 @@
+"""A policy beside a rival, on the same episodes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfa_ext._core import constraints
+from tfa_ext._core.intervals import half_interval
+from tfa_ext._core.numbers import aligned, shown
+from tfa_ext.agents import ModularAgent
+
+
+class Comparison(NamedTuple):
+    """`str` gives a table and a verdict.
+
+    Attributes:
+      returns, rival_returns: [episodes], or [episodes, K] in the order of `agent.reward_names`.
+      difference, interval: the policy's mean less the rival's, and half its 95% interval.
+    """
+
+    returns: np.ndarray
+    rival_returns: np.ndarray
+    agent: ModularAgent
+    rival: str
+
+    @property
+    def difference(self) -> Any:
+        return (self.returns - self.rival_returns).mean(0)
+
+    @property
+    def interval(self) -> Any:
+        return half_interval(self.returns - self.rival_returns)
+
+    def rows(self, own: str = "the policy") -> list[list[str]]:
+        """A header, then each objective and each limit."""
+        columns = self.returns.mean(0), self.rival_returns.mean(0), self.difference, self.interval
+        names = self.agent.reward_names if self.agent.scalarizer else ["return"]
+        rows = [["", own, self.rival, "difference"]]
+        for name, *means, lead, doubt in zip(names, *map(np.ravel, columns)):
+            rows.append(
+                [name, *map(shown, means), f"{'+' * int(lead > 0)}{shown(lead)} ± {shown(doubt)}"]
+            )
+        for pair in zip(*self._limits()):
+            rows.append([constraints.title(pair[0]), *map(constraints.verdict, pair), ""])
+        return rows
+
+    def verdict(self, own: str = "the policy") -> str:
+        utility: Any = self.agent.scalarizer
+        ours, theirs = (utility.of_episodes(x) if utility else x for x in self[:2])
+        lead, doubt = (ours - theirs).mean(), half_interval(ours - theirs)
+        how = "no different from" if not doubt + abs(lead) else "not clearly different from"
+        if abs(lead) > doubt:
+            share = f", by {abs(lead / theirs.mean()):.1%}," if theirs.mean() else ""
+            how = f"{'better' if lead > 0 else 'worse'}{share} than"
+        on = f"On {utility.names[utility.main]}, {own}" if utility and utility.limits else own
+        line = f"{on[0].upper()}{on[1:]} is {how} {self.rival}."
+        for who, limits in zip((own, self.rival), self._limits()):
+            if broken := [entry["name"] for entry in limits if not entry["holds"]]:
+                line += f" Note that {who} breaks the limit on {' and '.join(broken)}."
+        return line
+
+    def __str__(self) -> str:
+        heading = f"Means over the same {len(self.returns):,} episodes, with 95% intervals:"
+        return "\n".join([heading, aligned(self.rows()), self.verdict()])
+
+    def _limits(self) -> list[list[dict[str, Any]]]:
+        limits = self.agent.scalarizer.limits if self.agent.scalarizer else ()
+        return [[limit.measure(returns) for limit in limits] for returns in self[:2]]

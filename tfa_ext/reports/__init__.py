@@ -1,0 +1,1 @@
+"""HTML pages about a run. They need the `explain` extra."""

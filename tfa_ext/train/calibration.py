@@ -1,0 +1,154 @@
+"""Sets the prices of a run's limits, by what its greedy policy does."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tfa_ext import schedules
+from tfa_ext.agents import ModularAgent
+from tfa_ext.evaluation.scoring import Scoring
+from tfa_ext.scalarizers.constrained import HIGHEST, LOWEST, USUAL_RATE
+from tfa_ext.train.callbacks import Intervention
+
+G = {"ki": 0.3, "ki_end": 0.02, "kp": 0.3, "power": 2, "margin": 1.3}
+_PLAYED_PROBES, _FITTED_PROBES, _FINAL_PROBES = 100, 25, 12
+_EVALUATIONS_SHARE, _FEWEST_EPISODES, _MOST_EPISODES = 0.1, 10, 2000
+
+
+class Errors:
+    """How far each limit is broken, in units of how far it has lately been off or could be by luck.
+
+    So one set of gains serves any unit, and any strength with which a policy answers to a price.
+
+    Attributes:
+      streak: for how many probes each has stayed on one side without shrinking; negative inside.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.usual, self.variance, self.streak = np.zeros((3, count))
+
+    def __call__(self, slacks: np.ndarray, judged: float) -> np.ndarray:
+        """[episodes, limits] -> [limits]. It aims inside, by the standard error of `judged`."""
+        now = slacks.var(0, ddof=1) if len(slacks) > 1 else self.variance
+        self.variance = np.where(self.variance > 0, 0.8 * self.variance + 0.2 * now, now)
+        error = G["margin"] * np.sqrt(self.variance / judged) - slacks.mean(0)
+        usual = np.where(self.usual > 0, self.usual, np.abs(error))
+        self.usual = 0.7 * usual + 0.3 * np.abs(error)
+        unit = np.maximum(usual, 2 * np.sqrt(self.variance / len(slacks)))
+        error = np.clip(error / np.maximum(unit, 1e-30), -2.5, 2.5)
+        side = np.sign(error) * (np.abs(error) > 0.8)
+        self.streak = side + self.streak * (self.streak * side > 0)
+        return error
+
+
+class Calibration(Intervention):
+    """Proportional-integral control of the log multipliers, after Stooke et al. (2020).
+
+    The error comes from probes: fresh episodes of the greedy policy, or without an environment its
+    fitted returns on the logs that it trains on. The integral gain falls over the run, but rises
+    while an error persists, as when a limit begins to bind late. A Q table
+    answers to a price at once, so it gets no proportional term, and after its last update its
+    prices are searched once more.
+
+    Args:
+      span: the step from which the policy is free to answer to prices, and the run's last.
+      share: the probes play about so many times that.
+      sizes_evaluations: whether it also sets how many episodes an evaluation has.
+    """
+
+    def __init__(
+        self,
+        agent: ModularAgent,
+        scoring: Scoring,
+        span: tuple[float, int],
+        share: float,
+        sizes_evaluations: bool,
+    ) -> None:
+        self._start, steps = span
+        self._utility: Any = agent.scalarizer
+        self._utility.is_calibrated, self._scoring, self._steps = True, scoring, steps
+        self._is_table = "table" in agent.networks["policy"].gives
+        self._budget, self._sizes_evaluations = (
+            share * steps / (1 + self._is_table),
+            sizes_evaluations,
+        )
+        self._interval = steps / (_PLAYED_PROBES if scoring.has_environment else _FITTED_PROBES)
+        self._errors = Errors(len(self._utility.limits))
+        self._proportional = np.zeros(len(self._utility.limits))
+        self._played, self._length, self._last, self._probed = 0, 0.0, 0, 0
+        self._metrics: dict[str, float] = {}
+
+    @property
+    def due_at(self) -> float:
+        following = (self._last // self._interval + 1) * self._interval
+        return min(following, self._steps) if self._last < self._steps else math.inf
+
+    def intervene(self, run: Any, steps: int) -> bool:
+        self._last, progress = steps, min(steps / self._steps, 1)
+        allowed = self._budget * (progress + progress**2) / 2 - self._played
+        if allowed <= 0 < 1 - progress or not run.schedule.clock.counts["updates"]:
+            return False
+        speed = float(schedules.value(self._utility.learning_rate)) / USUAL_RATE
+        since, self._probed = (steps - self._probed) / self._steps, steps
+        error, left = self._probe(str(steps), allowed), 1 - progress
+        if steps >= self._start:
+            gain = G["ki"] * (left / (1 - self._start / self._steps)) ** G["power"] + G["ki_end"]
+            gain = np.maximum(gain, np.minimum(0.05 * (np.abs(self._errors.streak) - 2), 0.6))
+            gain = np.minimum(gain * speed * np.clip(100 * since, 1, 2.5), 0.75)
+            before = self._proportional
+            self._proportional = G["kp"] * min(speed, 1) * error * (not self._is_table)
+            self._move(gain * error + self._proportional - before)
+        else:
+            self._errors.streak[:] = 0
+        if self._is_table and progress == 1:
+            self._search(steps)
+        return self._scoring.interrupts_training
+
+    def take_metrics(self) -> dict[str, float]:
+        metrics, self._metrics = self._metrics, {}
+        return metrics
+
+    def on_end(self, run: Any) -> dict[str, Any]:
+        return {"calibration_steps": self._played}
+
+    def get_state(self) -> Any:
+        counts = [self._played, self._length, self._last, self._probed, self._start]
+        return [counts, self._proportional, self._metrics, dict(vars(self._errors))]
+
+    def set_state(self, state: Any) -> None:
+        counts, self._proportional, self._metrics, errors = state
+        self._played, self._length, self._last, self._probed, self._start = counts
+        vars(self._errors).update(errors)
+        self._size_evaluations()
+
+    def _search(self, steps: int) -> None:
+        """Stochastic approximation, whose gain halves when an error changes sign (Kesten, 1958)."""
+        gain, before = np.full_like(self._proportional, 0.15), np.zeros_like(self._proportional)
+        for number in range(_FINAL_PROBES):
+            error = self._probe(f"{steps}, {number}", self._budget / _FINAL_PROBES)
+            gain, before = gain * np.where(error * before < 0, 0.5, 1.1), error
+            self._move(gain * error)
+
+    def _probe(self, name: str, steps: float) -> np.ndarray:
+        utility, wanted = self._utility, int(steps / self._length) if self._length else 0
+        returns, played = self._scoring.probe(name, min(max(wanted, 2), _MOST_EPISODES))
+        self._played, self._length = self._played + played, played / len(returns)
+        self._size_evaluations()
+        for entry in utility.report(returns):
+            self._metrics[f"limit/{entry['name']}"] = entry["value"]
+            self._metrics[f"price/{entry['name']}"] = entry["price"]
+        slacks = np.stack([limit.slacks(returns) for limit in utility.limits], 1)
+        return self._errors(slacks, self._judged() if played else len(returns) / 10)
+
+    def _move(self, change: np.ndarray) -> None:
+        moved = np.clip(self._utility.raw.numpy() + change, LOWEST, HIGHEST)
+        self._utility.raw.assign(moved.astype(np.float32))
+
+    def _judged(self) -> int:
+        episodes = math.ceil(self._steps * _EVALUATIONS_SHARE / self._length)
+        return min(max(episodes, _FEWEST_EPISODES), _MOST_EPISODES)
+
+    def _size_evaluations(self) -> None:
+        if self._sizes_evaluations and self._length:
+            self._scoring.episodes = self._judged()
