@@ -11,9 +11,10 @@ from tfa_ext.evaluation.scoring import Scoring
 from tfa_ext.scalarizers.constrained import HIGHEST, LOWEST, USUAL_RATE
 from tfa_ext.train.callbacks import Intervention
 
-G = {"ki": 0.3, "ki_end": 0.02, "kp": 0.3, "power": 2, "margin": 1.3}
+_FIRST_GAIN, _LAST_GAIN, _PROPORTIONAL_GAIN, _HIGHEST_GAIN = 0.3, 0.02, 0.3, 0.75
+_MARGIN, _LEAK = 1.3, 0.5
 _PLAYED_PROBES, _FITTED_PROBES, _FINAL_PROBES = 100, 25, 12
-_EVALUATIONS_SHARE, _FEWEST_EPISODES, _MOST_EPISODES = 0.1, 10, 2000
+_FEWEST_EPISODES, _ENOUGH_EPISODES, _MOST_EPISODES = 10, 200, 2000
 
 
 class Errors:
@@ -32,7 +33,7 @@ class Errors:
         """[episodes, limits] -> [limits]. It aims inside, by the standard error of `judged`."""
         now = slacks.var(0, ddof=1) if len(slacks) > 1 else self.variance
         self.variance = np.where(self.variance > 0, 0.8 * self.variance + 0.2 * now, now)
-        error = G["margin"] * np.sqrt(self.variance / judged) - slacks.mean(0)
+        error = _MARGIN * np.sqrt(self.variance / judged) - slacks.mean(0)
         usual = np.where(self.usual > 0, self.usual, np.abs(error))
         self.usual = 0.7 * usual + 0.3 * np.abs(error)
         unit = np.maximum(usual, 2 * np.sqrt(self.variance / len(slacks)))
@@ -89,16 +90,9 @@ class Calibration(Intervention):
         allowed = self._budget * (progress + progress**2) / 2 - self._played
         if allowed <= 0 < 1 - progress or not run.schedule.clock.counts["updates"]:
             return False
-        speed = float(schedules.value(self._utility.learning_rate)) / USUAL_RATE
-        since, self._probed = (steps - self._probed) / self._steps, steps
-        error, left = self._probe(str(steps), allowed), 1 - progress
+        error, self._probed, before = self._probe(str(steps), allowed), steps, self._probed
         if steps >= self._start:
-            gain = G["ki"] * (left / (1 - self._start / self._steps)) ** G["power"] + G["ki_end"]
-            gain = np.maximum(gain, np.minimum(0.05 * (np.abs(self._errors.streak) - 2), 0.6))
-            gain = np.minimum(gain * speed * np.clip(100 * since, 1, 2.5), 0.75)
-            before = self._proportional
-            self._proportional = G["kp"] * min(speed, 1) * error * (not self._is_table)
-            self._move(gain * error + self._proportional - before)
+            self._steer(error, 1 - progress, (steps - before) / self._steps)
         else:
             self._errors.streak[:] = 0
         if self._is_table and progress == 1:
@@ -121,6 +115,18 @@ class Calibration(Intervention):
         self._played, self._length, self._last, self._probed, self._start = counts
         vars(self._errors).update(errors)
         self._size_evaluations()
+
+    def _steer(self, error: np.ndarray, left: float, since: float) -> None:
+        """`left` and `since` the last probe are shares of the run."""
+        speed = float(schedules.value(self._utility.learning_rate)) / USUAL_RATE
+        gain = _FIRST_GAIN * (left / (1 - self._start / self._steps)) ** 2 + _LAST_GAIN
+        gain = np.maximum(gain, np.minimum(0.05 * (np.abs(self._errors.streak) - 2), 0.6))
+        gain = np.minimum(gain * speed * np.clip(_PLAYED_PROBES * since, 1, 2.5), _HIGHEST_GAIN)
+        # While the policy is still noisy, two opposed limits would bid each other up without end.
+        leak = _LEAK * left * np.maximum(self._utility.raw.numpy(), 0)
+        before = self._proportional
+        self._proportional = _PROPORTIONAL_GAIN * min(speed, 1) * error * (not self._is_table)
+        self._move(gain * (error - leak) + self._proportional - before)
 
     def _search(self, steps: int) -> None:
         """Stochastic approximation, whose gain halves when an error changes sign (Kesten, 1958)."""
@@ -146,7 +152,8 @@ class Calibration(Intervention):
         self._utility.raw.assign(moved.astype(np.float32))
 
     def _judged(self) -> int:
-        episodes = math.ceil(self._steps * _EVALUATIONS_SHARE / self._length)
+        whole = self._steps / self._length
+        episodes = math.ceil(max(whole / 10, min(whole / 3, _ENOUGH_EPISODES)))
         return min(max(episodes, _FEWEST_EPISODES), _MOST_EPISODES)
 
     def _size_evaluations(self) -> None:

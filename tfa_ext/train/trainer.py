@@ -80,7 +80,7 @@ class Trainer:
         A run that may stop by its evaluations has twenty by default.
         With an `eval_interval` of 0, evaluation happens only at the end.
       eval_episodes: rounded up so that every environment of a batch plays equally many. By default
-        10, and in a run with limits as many as a tenth of `steps` holds.
+        10, and in a run with limits as many as a tenth to a third of `steps` holds.
       eval_step_cap: the most steps that an evaluation episode may take.
       checkpoint_seconds: stretched where saving would take over 5% of the time.
       observers, metrics: get each row as a `Trajectory`. A metric's result is logged.
