@@ -196,4 +196,11 @@ def test_another_run_is_a_rival_even_if_it_had_other_rewards(tmp_path):
     command("train", *flags, f"--root_dir={tmp_path / 'free'}")
     command("train", *flags, f"--root_dir={tmp_path / 'held'}", "--limit=used <= 3")
     out = command("evaluate", f"--root_dir={tmp_path / 'held'}", f"--against={tmp_path / 'free'}")
-    assert "the policy is worse" in out and "free breaks the limit on used" in out
+    assert "the policy is worse" in out and "free BREAKS the limit on used" in out
+
+
+def test_a_range_is_checked_without_a_mask(tmp_path):
+    trainer = Trainer(tmp_path, MaskedBandit, presets.ppo, steps=100, progress=False)
+    trainer.run()
+    run = load_run(tmp_path, agent=trainer.agent)
+    assert run.outside_training(observation=[[1.0], [0.5]]).tolist() == [False, True]

@@ -47,7 +47,7 @@ def test_the_export_keeps_a_ratio_and_the_price_is_the_threshold(runs):
     assert share_taken(folder / "held") == pytest.approx(0.3, abs=0.025)
     (limit,) = result["limits"]
     assert limit["price"] == pytest.approx(0.7, rel=0.4)
-    assert (limit["name"], limit["at_least"], result["main_objective"]) == (
+    assert (limit["name"], limit["at_least"], limit["price_in"]) == (
         "left / offered",
         0.7,
         "loss",
@@ -200,9 +200,18 @@ def test_within_the_limits_beats_beyond_them_at_any_size():
         (["--limit=used <= 0,95"], "decimal point"),
         (["--limit=used <= 1.000"], "ambiguous"),
         (["--limit=P(used) <= 5"], "is a probability"),
+        (["--limit=1 <= used <= 3"], "give two limits"),
         (["--minimize=loss"], "need a --limit"),
     ],
 )
 def test_a_mistaken_limit_is_refused(flags, message, tmp_path):
     with pytest.raises(InputError, match=message):
         train(tmp_path, *flags)
+
+
+def test_prices_stay_with_their_limits_in_whatever_order_those_were_typed(tmp_path):
+    _, result = train(tmp_path, "--limit=used <= -1", "--limit=left <= 20", steps=5000)
+    utility = load_run(tmp_path).agent.scalarizer
+    reopened = {limit.name: float(x) for limit, x in zip(utility.limits, utility.prices())}
+    assert reopened == {x["name"]: x["price"] for x in result["limits"]}
+    assert reopened["used"] > 10 * reopened["left"]

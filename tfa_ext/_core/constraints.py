@@ -133,13 +133,16 @@ def over_seeds(entries: Sequence[Mapping[str, Any]]) -> str:
     return f"{word}: {shown(mean)} ({shown(mean - half)} to {shown(mean + half)})"
 
 
-def sentence(entry: Mapping[str, Any], main: str = "") -> str:
-    """With the price, if the entry has one. `main` is the objective that it is paid in."""
+def sentence(entry: Mapping[str, Any]) -> str:
+    """With the price, if the entry has one."""
     line, price = f"Limit {title(entry)} {verdict(entry)}.", entry.get("price")
     if price is None:
         return line
+    if " / " in entry["name"] and (entry["value"] or 0) <= 1 < bound_of(entry) <= 100:
+        line += f" Did you mean {bound_of(entry):g}%?" * (not entry["holds"])
     if entry["is_at_highest_price"] and not entry["holds"]:
-        return f"{line} No price met it, so it may be impossible: loosen it, or train for longer."
+        return f"{line} No price met it: either it is impossible, or the run was too short."
     if not price:
         return line + " It does not bind." * entry["holds"]
-    return f"{line} Its price is {price:.3g} of {main} for each unit of {entry['priced']}."
+    paid, bought = entry["price_in"], entry["price_of"]
+    return f"{line} Its price is {price:.3g} of {paid} for each unit of {bought}."

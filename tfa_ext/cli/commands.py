@@ -39,10 +39,8 @@ def train(flags: argparse.Namespace) -> None:
         shared, own = _passed_to_roles(flags), ["--allow_network"] * bool(flags.allow_network)
         sys.exit(supervisor.supervise(shared, own, flags.actors, int(port or 0)))
     trainer = build_trainer(config, flags.root_dir)
-    from tfa_ext.train.trainer import trouble_of
-
     print(wording.of_result(result := trainer.run(), flags.root_dir))
-    if trouble := trouble_of(trainer, result):
+    if trouble := trainer.trouble(result):
         print(trouble)
 
 

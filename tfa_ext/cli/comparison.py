@@ -46,6 +46,7 @@ def table(folders: Sequence[str | Path]) -> list[dict[str, Any]]:
     ]
     _add_statistics(rows, list(map(_seeds_scores, finished)))
     columns = dict.fromkeys(key for row in rows for key in row)
+    columns = dict.fromkeys(sorted(columns, key=lambda key: key.startswith("limit/")))
     first = next((key for key in columns if key.startswith("return")), "")
     first = "score" if all("score" in row or first not in row for row in rows) else first
     rows.sort(key=lambda row: -row.get(first, -np.inf))
@@ -58,7 +59,9 @@ def table(folders: Sequence[str | Path]) -> list[dict[str, Any]]:
 
 
 def as_text(rows: list[dict[str, Any]]) -> str:
-    return aligned([list(map(_cell_text, row)) for row in (rows[0], *map(dict.values, rows))])
+    keys = [key for key in rows[0] if "/" not in key or any(row[key] != "" for row in rows)]
+    cells = [keys, *([row[key] for key in keys] for row in rows)]
+    return aligned([list(map(_cell_text, line)) for line in cells])
 
 
 def write_csv(rows: list[dict[str, Any]], path: str) -> None:

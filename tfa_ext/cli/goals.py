@@ -57,6 +57,11 @@ def _parsed(text: str) -> tuple[str, str, float]:
     if not (found := _LIMIT.fullmatch(text)):
         raise InputError(f"Write --limit {text!r} in quotes, as a name, <= or >=, and a number.")
     key, sign, number, percent = found.groups()
+    require(
+        not re.search("[<>≤≥]", number),
+        f"--limit {text!r} has two comparisons. For a range, give two limits. For the probability "
+        "of an event, put it into `info` as 0 or 1, and write P(its name).",
+    )
     require(not ambiguity_of(number), f"In --limit {text!r}, {ambiguity_of(number)}.")
     require(
         _NUMBER.fullmatch(number),

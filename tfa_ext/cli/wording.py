@@ -33,7 +33,7 @@ def of_result(result: dict[str, Any], root_dir: str) -> str:
         score = f"Fitted Q evaluation puts the return at {mean}"
         lines += [estimates.uncovered(share)] * (share > estimates.MOST_UNCOVERED)
     lines.append(f"{score}, after {result[key]:,} {unit}s in {result['wall_seconds']:.1f} s.")
-    lines += of_limits(result.get("limits", ()), result.get("main_objective", ""))
+    lines += of_limits(result.get("limits", ()))
     if result.get("within_limits") is False:
         is_clear = any(x["is_clear"] and not x["holds"] for x in result["limits"])
         doubt = ", though by less than the noise: `evaluate` with more --episodes can tell"
@@ -49,16 +49,15 @@ def of_evaluation(trainer: Any, returns: Any) -> str:
     line = f"Return {_named(returns.mean(0).tolist(), utility.names if utility else (), halves)}"
     line += f" over {len(returns)} episodes{' (95% interval of the mean)' * (halves is not None)}."
     limits = trainer.limits(returns)
-    main = utility.names[utility.main] if limits else ""
-    return "\n".join(filter(None, [line, *of_limits(limits, main), evaluator.summary()]))
+    return "\n".join(filter(None, [line, *of_limits(limits), evaluator.summary()]))
 
 
-def of_limits(limits: Sequence[dict[str, Any]], main: str) -> list[str]:
+def of_limits(limits: Sequence[dict[str, Any]]) -> list[str]:
     if not limits:
         return []
     from tfa_ext._core import constraints
 
-    return [constraints.sentence(entry, main) for entry in limits]
+    return list(map(constraints.sentence, limits))
 
 
 def _named(means: Any, names: Sequence[str], halves: Any = None) -> str:

@@ -31,11 +31,11 @@ class Comparison(NamedTuple):
     def interval(self) -> Any:
         return half_interval(self.returns - self.rival_returns)
 
-    def rows(self, own: str = "the policy") -> list[list[str]]:
+    def rows(self) -> list[list[str]]:
         """A header, then each objective and each limit."""
         columns = self.returns.mean(0), self.rival_returns.mean(0), self.difference, self.interval
         names = self.agent.reward_names if self.agent.scalarizer else ["return"]
-        rows = [["", own, self.rival, "difference"]]
+        rows = [["", "the policy", self.rival, "difference"]]
         for name, *means, lead, doubt in zip(names, *map(np.ravel, columns)):
             rows.append(
                 [name, *map(shown, means), f"{'+' * int(lead > 0)}{shown(lead)} ± {shown(doubt)}"]
@@ -44,20 +44,23 @@ class Comparison(NamedTuple):
             rows.append([constraints.title(pair[0]), *map(constraints.verdict, pair), ""])
         return rows
 
-    def verdict(self, own: str = "the policy") -> str:
+    def verdict(self) -> str:
         utility: Any = self.agent.scalarizer
         ours, theirs = (utility.of_episodes(x) if utility else x for x in self[:2])
         lead, doubt = (ours - theirs).mean(), half_interval(ours - theirs)
         how = "no different from" if not doubt + abs(lead) else "not clearly different from"
         if abs(lead) > doubt:
-            share = f", by {abs(lead / theirs.mean()):.1%}," if theirs.mean() else ""
+            size = 100 * abs(lead / theirs.mean()) if theirs.mean() else 0
+            share = f", by {shown(float(f'{size:.2g}'))}%," * bool(size)
             how = f"{'better' if lead > 0 else 'worse'}{share} than"
-        on = f"On {utility.names[utility.main]}, {own}" if utility and utility.limits else own
-        line = f"{on[0].upper()}{on[1:]} is {how} {self.rival}."
-        for who, limits in zip((own, self.rival), self._limits()):
+        lines, has_limits = [], bool(utility and utility.limits)
+        for who, limits in zip(("The policy", self.rival), self._limits()):
             if broken := [entry["name"] for entry in limits if not entry["holds"]]:
-                line += f" Note that {who} breaks the limit on {' and '.join(broken)}."
-        return line
+                lines.append(f"{who} BREAKS the limit on {' and '.join(broken)}.")
+        subject = "The policy"
+        if has_limits:
+            subject = f"On {utility.names[utility.main]}{' alone' * bool(lines)}, the policy"
+        return " ".join([*lines, f"{subject} is {how} {self.rival}."])
 
     def __str__(self) -> str:
         heading = f"Means over the same {len(self.returns):,} episodes, with 95% intervals:"

@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,17 +25,24 @@ class Diagnosis(NamedTuple):
     findings: list[str]
     causes: list[str]
     went_badly: bool
+    limits: Sequence[str] = ()
 
     def __str__(self) -> str:
-        return "\n".join([*self.findings, *(f"- {cause}" for cause in self.causes)])
+        return "\n".join([*self.limits, *self.findings, *(f"- {cause}" for cause in self.causes)])
 
 
 def diagnose(
-    agent: ModularAgent, scoring: Scoring, metrics: dict[str, Any], episodes: int, seconds: float
+    agent: ModularAgent,
+    scoring: Scoring,
+    metrics: dict[str, Any],
+    episodes: int,
+    seconds: float,
+    limits: list[dict[str, Any]],
 ) -> Diagnosis:
     """A run went badly if its policy does not clearly beat random play and every constant action.
 
     All of them play the same episodes. Constant actions are tried for at most `seconds`.
+    It also went badly if one of `limits`, as a longer evaluation found them, is clearly broken.
     """
     if not scoring.has_plain_episodes:
         findings = ["Only a run with one player, one goal and an environment can be diagnosed."]
@@ -54,11 +61,12 @@ def diagnose(
         shown = np.array2string(action, formatter={"all": "{:.5g}".format}, threshold=8)
         rivals[f"the best constant action of {len(constants)} tried, {shown},"] = returns
     findings, went_badly = _against(rivals, own.returns, agent, scoring)
+    went_badly |= any(entry["is_clear"] and not entry["holds"] for entry in limits)
     evidence = Evidence(metrics, own.steps, random.steps, descriptions.describe(agent)[""])
     if not agent.scalarizer:
         findings += _course(evidence, own.returns, random.returns.mean())
     causes = list(dict.fromkeys(_causes(agent, evidence))) if went_badly else []
-    return Diagnosis(findings, causes, went_badly)
+    return Diagnosis(findings, causes, went_badly, list(map(constraints.sentence, limits)))
 
 
 def _against(
@@ -66,14 +74,11 @@ def _against(
 ) -> tuple[list[str], bool]:
     """The findings, and whether it went badly. A rival that breaks a limit is out of the race."""
     utility: Any = agent.scalarizer
-    limits = scoring.limits(own)
-    main, sign = (utility.names[utility.main], utility.sign) if limits else ("", 1)
-    verb = f"has a {main} of" if limits else "returns"
-    findings = [
-        f"The policy {verb} {sign * scoring.worth(own).mean():.4g} over {len(own)} episodes."
-    ]
-    findings += [constraints.sentence(entry, main) for entry in limits]
-    went_badly = any(entry["is_clear"] and not entry["holds"] for entry in limits)
+    main, sign = (
+        (utility.names[utility.main], utility.sign) if utility and utility.limits else ("", 1)
+    )
+    verb, mean = f"has a {main} of" if main else "returns", sign * scoring.worth(own).mean() + 0.0
+    findings, went_badly = [f"The policy {verb} {mean:.4g} over {len(own)} episodes."], False
     for name, returns in rivals.items():
         if not all(entry["holds"] for entry in scoring.limits(returns)):
             findings.append(f"{name[0].upper()}{name[1:]} breaks a limit.")
@@ -82,7 +87,7 @@ def _against(
         lead, doubt, mean = leads.mean(), half_interval(leads), sign * scoring.worth(returns).mean()
         went_badly |= not lead > doubt
         verb = "beats" if lead > doubt else "does not clearly beat" if lead > 0 else "does not beat"
-        findings.append(f"It {verb} {name} at {mean:.4g}: {sign * lead:+.3g} ± {doubt:.2g}.")
+        findings.append(f"It {verb} {name} at {mean + 0.0:.4g}: {sign * lead:+.3g} ± {doubt:.2g}.")
     return findings, went_badly
 
 

@@ -19,7 +19,7 @@ class Inputs:
     """A mask is no input.
 
     Attributes:
-      names: a dict's keys, with any entry's number; "input 0" and so on for a bare array.
+      names: a dict's keys, with any entry's number; "input[0]" and so on for a bare array.
       is_whole: whether each is an integer or a bool.
     """
 
@@ -33,7 +33,7 @@ class Inputs:
         for i, leaf in self._kept if self.count <= MOST_INPUTS else ():
             name, size = "/".join(map(str, leaves[i][0][is_added:])), leaf.shape.num_elements()
             name = name or word
-            self.names += [name] if size == 1 else [f"{name} {j}" for j in range(size)]
+            self.names += [name] if size == 1 else [f"{name}[{j}]" for j in range(size)]
             self.is_whole += [not leaf.dtype.is_floating] * size
 
     def table(self, observation: Nest) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tfa_ext._core import seeding
 from tfa_ext._core.errors import InputError, require
+from tfa_ext._core.numbers import is_beyond_limits, shown
 from tfa_ext.agents import ModularAgent
 from tfa_ext.environments.sources import EnvironmentSource, SharedSource
 from tfa_ext.evaluation.evaluator import Evaluator, Scores
@@ -64,7 +65,6 @@ class Scoring:
         self.latest["score"] = self.score(returns)
         if limits := self.limits(returns):
             self.latest |= {"within_limits": all(x["holds"] for x in limits), "limits": limits}
-            self.latest["main_objective"] = self._utility.names[self._utility.main]
         return returns, metrics | {f"eval_limit/{x['name']}": x["value"] for x in limits}
 
     def probe(self, name: str, episodes: int) -> tuple[np.ndarray, int]:
@@ -86,6 +86,13 @@ class Scoring:
     def score(self, returns: np.ndarray) -> float:
         """The one number that `best/`, early stopping, sweeps and `compare` go by."""
         return self.of_returns(returns) if self._own_score is None else self._own_score
+
+    def describe(self, score: float) -> str:
+        utility = self._utility
+        if not (utility and utility.limits):
+            return f"scored {score:.4g}"
+        main = f"had a {utility.names[utility.main]} of {shown(utility.sign * score)}"
+        return "broke a limit" if is_beyond_limits(score) else main
 
     def fresh_score(self) -> float | None:
         """On the same episodes at each call, which no other purpose has. None if there are none."""

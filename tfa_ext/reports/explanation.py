@@ -36,6 +36,7 @@ class Source(NamedTuple):
     agent: ModularAgent
     scoring: Scoring
     logged: Callable[[int], Any]
+    weights: str  # A sentence on which of the run's these are.
 
 
 def write(
@@ -104,12 +105,13 @@ class _Explanation:
         self._order = np.argsort(-shares.max(1), kind="stable")
 
     def results(self) -> Iterator[Any]:
+        yield self._source.weights
         if self._returns is None:
             yield "This run learned from logs alone, so the situations below are logged ones."
             result = results.read_result(self._source.folder) or {}
-            limits, main = result.get("limits", ()), result.get("main_objective", "")
+            limits = result.get("limits", ())
             yield from (
-                f"At the end of training, by fitted Q evaluation: {constraints.sentence(x, main)}"
+                f"At the end of training, by fitted Q evaluation: {constraints.sentence(x)}"
                 for x in limits
             )
             return
@@ -125,7 +127,7 @@ class _Explanation:
                 [["", "the policy"], *([x, f"{shown(y)} ± {shown(z)}"] for x, y, z in each)]
             )
         for entry in self._source.scoring.limits(self._returns):
-            yield constraints.sentence(entry, utility.names[utility.main])
+            yield constraints.sentence(entry)
 
     def importances(self) -> Iterator[Any]:
         yield "Each input in turn was shuffled among the situations, while the others stayed."
@@ -178,7 +180,7 @@ class _Explanation:
                 return decisions.as_leaves(guesses(decisions.inputs.table(now.observation)))
 
             comparison = self._beside(
-                players.where_allowed(agent, by_tree, decisions.policy), "the tree"
+                players.where_allowed(agent, by_tree, decisions.policy), "this tree"
             )
             yield (
                 "The tree then played the same episodes as the policy."
@@ -244,7 +246,7 @@ class _Explanation:
 
 
 def _decision(component: Component, value: float) -> str:
-    return f"{component.name} {round(value) if component.is_whole else shown(value)}"
+    return f"{component.name} = {round(value) if component.is_whole else shown(value)}"
 
 
 def _difference(lead: float) -> str:

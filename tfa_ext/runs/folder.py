@@ -139,7 +139,9 @@ class RunFolder:
         )
         problem = f"'{self.path}' holds another agent"
         problem += "" if "spaces" in (about or {}) else ", or one for other spaces"
-        weights.assign(agent, migrations.with_log_multipliers(values), problem, _FOR_OTHER_AGENTS)
+        weights.assign(
+            agent, migrations.with_log_multipliers(values, agent), problem, _FOR_OTHER_AGENTS
+        )
 
     def named_weights(self, checkpoint: Which) -> Weights | None:
         """None if the last ones are not apart, as in format 1."""

@@ -81,12 +81,12 @@ class Run:
         """Zeros. With the state of recurrent critics, it may be wider than an export's."""
         return np.zeros((batch_size, self._interface.state_size), np.float32)
 
-    def _outside_training(self, observation: Nest, mask: Nest = None) -> np.ndarray:
-        forms = [
-            {k: x[k] for k in ("observation", "mask") if k in x} for x in self._interface.forms
-        ]
-        given = {"observation": observation} | ({} if mask is None else {"mask": mask})
-        return self._is_outside(_converted(forms, given)).any(1)
+    def _outside_training(self, observation: Nest) -> np.ndarray:
+        forms = [{"observation": form["observation"]} for form in self._interface.forms]
+        given = _converted(forms, {"observation": observation})
+        if masks := self._interface.forms[0].get("mask"):  # No input, so any will do.
+            given["mask"] = tf.nest.map_structure(lambda _: False, masks)
+        return self._is_outside(given).any(1)
 
     def _is_outside(self, given: dict[str, Nest]) -> np.ndarray:
         whole = self._interface.with_mask(given["observation"], given.get("mask"))

@@ -93,13 +93,17 @@ def added_since(values: Mapping[str, Any], variables: Mapping[str, Any]) -> dict
     return added
 
 
-def with_log_multipliers(values: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Before format 3 a price was the softplus of its variable, and no sizes scaled it."""
-    raw, sizes = "preprocessing/scalarizer/multipliers", "preprocessing/scalarizer/sizes/first"
-    if raw not in values or sizes in values:
+def with_log_multipliers(values: Mapping[str, Any], agent: ModularAgent) -> Mapping[str, Any]:
+    """Before format 3, prices were the softplus of a variable, in the order that was given."""
+    raw, sizes = "preprocessing/scalarizer/multipliers", "preprocessing/scalarizer/sizes"
+    order = getattr(agent.scalarizer, "order", ())
+    is_old = raw in values and not any(name.startswith(sizes) for name in values)
+    if not is_old or len(values[raw]) != len(order):
         return values
-    logs = np.log(np.logaddexp(0, values[raw])).astype(np.float32)
-    return {**values, raw: logs, sizes: np.ones(len(logs) + 1, np.float32)}
+    ones = {
+        k: np.ones(x.shape, "f") for k, x in agent.named_variables().items() if k.startswith(sizes)
+    }
+    return {**values, raw: np.log(np.logaddexp(0, values[raw][order])), **ones}
 
 
 def renamed(values: dict[str, np.ndarray], agent: ModularAgent) -> dict[str, np.ndarray]:

@@ -32,7 +32,7 @@ def initialize(
     present = spaces.spaces_of(agent)
     changes = spaces.differences(stored or present, present)
     stretched = {name: changes.pop(name) for name in _with_other_bounds(changes, stored, present)}
-    theirs = _by_key(migrations.with_log_multipliers(values), stored)
+    theirs = _by_key(migrations.with_log_multipliers(values, agent), stored)
     mine = _by_key(agent.named_variables(), stored and present)
     theirs |= migrations.added_since(theirs, mine)
     targets = tuple(f"networks/{name}/" for name in agent.target_networks())

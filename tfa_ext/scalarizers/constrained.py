@@ -80,7 +80,12 @@ class ConstrainedUtility(Scalarizer):
         super().build(names)
         usual: str | int = "reward" if "reward" in names else 0
         self.main = place_of(usual if self._key is None else self._key, names)
-        self.limits = self._no_dependency([Limit.of(*each, names) for each in self._given])
+        given = [Limit.of(*each, names) for each in self._given]
+        # A run's config.gin has its dicts sorted, so the order that was typed must not matter.
+        self.order = np.array(
+            sorted(range(len(given)), key=lambda i: (given[i].sign, given[i].name))
+        )
+        self.limits = self._no_dependency([given[i] for i in self.order])
         eye = np.eye(len(names), dtype=np.float32)
         rows = np.stack([self.sign * eye[self.main], *(_row(x, eye) for x in self.limits)])
         # An objective that only one limit reads gets that limit's signal as its head. For a ratio,
@@ -100,7 +105,12 @@ class ConstrainedUtility(Scalarizer):
         self.weights, self.sizes = [self.raw], _Sizes(len(rows))
 
     def named_parts(self) -> dict[str, Any]:
-        return {"multipliers": self.raw, "sizes": self.sizes}
+        """The sizes are named after their signals, so that no other goal takes them over."""
+        signals = [self.names[self.main], *(limit.name for limit in self.limits)]
+        return {
+            "multipliers": self.raw,
+            f"sizes of {', '.join(signals).replace('/', 'per')}": self.sizes,
+        }
 
     def prices(self) -> tf.Tensor:
         """[limits]: how much of the main objective the agent gives for a unit of each one's."""
@@ -111,7 +121,8 @@ class ConstrainedUtility(Scalarizer):
         """`Limit.measure` of each limit, with its price."""
         return [
             limit.measure(returns, errors)
-            | {"price": float(price), "priced": self.names[limit.objective]}
+            | {"price": float(price), "price_of": self.names[limit.objective]}
+            | {"price_in": self.names[self.main]}
             | {"is_at_highest_price": bool(raw > HIGHEST - 1)}
             for limit, price, raw in zip(self.limits, self.prices(), self.raw.numpy())
         ]

@@ -9,7 +9,6 @@ from typing import Any, Final
 import numpy as np
 
 from tfa_ext._core.errors import InputError
-from tfa_ext._core.numbers import shown
 from tfa_ext.agents import ModularAgent
 from tfa_ext.evaluation.scoring import Scoring
 from tfa_ext.export import export_folder
@@ -101,9 +100,8 @@ class KeepBest(Callback):
         of_best = None if of_last is None else self._scoring.fresh_score()
         if of_last is None or of_best is None:
             return f"Using {name}, by the run's own evaluations."
-        scores = (
-            f"On fresh episodes the best scored {shown(of_best)}, and the last {shown(of_last)}."
-        )
+        said = self._scoring.describe
+        scores = f"On fresh episodes the best {said(of_best)}, and the last {said(of_last)}."
         if of_best > of_last:
             return f"Using {name}. {scores}"
         self._folder.assign(agent, last.values)

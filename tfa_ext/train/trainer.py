@@ -108,6 +108,7 @@ class Trainer:
     folder: RunFolder
     _given: dict[str, Any]
     _recipe: Recipe
+    _which = "Using the last weights."
 
     def __init__(
         self,
@@ -214,12 +215,14 @@ class Trainer:
     def restore(self, checkpoint: Which = "last") -> None:
         """Gives the agent the newest weights, or the "best" ones, and changes no file."""
         self.folder.restore(self.agent, checkpoint)
+        self._which = f"Using the {checkpoint} weights."
 
     def restore_better(self) -> str:
         """Restores the last or the best weights, by their scores on fresh episodes. Says which."""
         self.restore()
         self._scoring.episodes = self.episodes_to_judge(self._scoring.episodes)
-        return self._runner.best.choose(self.agent)
+        self._which = self._runner.best.choose(self.agent)
+        return self._which
 
     def evaluate(self, episodes: int, seed: int = 0) -> np.ndarray:
         """The policy's return in each of at least `episodes` episodes."""
@@ -251,15 +254,21 @@ class Trainer:
 
         rival = None if against is None else self._rival(against)
         source = explanation.Source(
-            self.root_dir, self.agent, self._scoring, self._experience.some_observations
+            self.root_dir,
+            self.agent,
+            self._scoring,
+            self._experience.some_observations,
+            self._which,
         )
         explanation.write(Path(output), source, rival, names, episodes)
 
     def diagnose(self, episodes: int = 30, seconds: float = 60.0) -> diagnosis.Diagnosis:
         """Compares the policy with random and constant actions, and names what may be wrong."""
         require(episodes >= 2, "A diagnosis needs at least 2 episodes.")
-        metrics = results.read_metrics(self.root_dir)
-        return diagnosis.diagnose(self.agent, self._scoring, metrics, episodes, seconds)
+        utility = self.agent.scalarizer
+        has_limits = self._scoring.has_plain_episodes and utility and utility.limits
+        limits = self.limits(self.evaluate(self.episodes_to_judge(episodes))) if has_limits else []
+        return self._diagnose(episodes, seconds, limits)
 
     def estimate(self, data: Any = None, **options: Any) -> ReturnEstimates:
         """What `data.estimate_return`, with those options, says of the policy.
@@ -278,6 +287,19 @@ class Trainer:
         Where the evaluator has a score of its own, it is that of the run's last evaluation.
         """
         return self._scoring.score(returns)
+
+    def trouble(self, result: dict[str, Any]) -> str:
+        """The diagnosis of a finished run that went badly, unless its config spares episodes."""
+        spares = {"Trainer.eval_interval": "0", "Trainer.eval_environment": "'same'"}
+        if spares.items() & bindings.present().items():
+            return ""
+        episodes = 30 if "limits" in result else max(result["eval_episodes"], 2)
+        found = self._diagnose(episodes, 2 + result["wall_seconds"] / 20, result.get("limits", []))
+        return str(found._replace(limits=())) if found.went_badly else ""
+
+    def _diagnose(self, episodes: int, seconds: float, limits: Any) -> diagnosis.Diagnosis:
+        metrics = results.read_metrics(self.root_dir)
+        return diagnosis.diagnose(self.agent, self._scoring, metrics, episodes, seconds, limits)
 
     def _rival(self, given: Any) -> rivals.Rival:
         return rivals.rival_of(given, self.agent, self._scoring)
@@ -302,13 +324,3 @@ class Trainer:
         fixed = {"seed": str(self._seed), "environments": str(experience.width)}
         config = bindings.text(self._recipe.as_bindings(self._given))
         self.folder.describe(config, fixed | experience.settings, descriptions.of_each(parts))
-
-
-def trouble_of(trainer: Trainer, result: dict[str, Any]) -> str:
-    """The diagnosis of a finished run that went badly, unless its config spares episodes."""
-    spares = {"Trainer.eval_interval": "0", "Trainer.eval_environment": "'same'"}
-    if spares.items() & bindings.present().items():
-        return ""
-    episodes = 30 if "limits" in result else max(result["eval_episodes"], 2)
-    found = trainer.diagnose(episodes, 2 + result["wall_seconds"] / 20)
-    return str(found) if found.went_badly else ""

@@ -25,7 +25,6 @@ from tfa_ext.config import bindings
 from tfa_ext.config.reader import Config
 from tfa_ext.runs.results import PRUNED
 from tfa_ext.train import Callback, Trainer
-from tfa_ext.train.trainer import trouble_of
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _SECONDS_TO_SAVE = 120
@@ -122,7 +121,7 @@ class Pool:
             if result["stop_reason"] == PRUNED:
                 return Ending(is_pruned=True)
             scores.append(result["score"])
-        return Ending(scores, trouble=trouble_of(trainer, result) if job.diagnoses else "")
+        return Ending(scores, trouble=trainer.trouble(result) if job.diagnoses else "")
 
 
 class _Unused(InputError):
