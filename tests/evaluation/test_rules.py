@@ -5,6 +5,7 @@ import html
 import logging
 import re
 
+import gin
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -45,6 +46,7 @@ def drain_above_3000(seen):
 
 @pytest.fixture(scope="module")
 def tank(tmp_path_factory):
+    gin.clear_config()
     agent = functools.partial(presets.ppo, network=Trunk((32,)), discount=0.5)
     trainer = Trainer(tmp_path_factory.mktemp("tank"), Tank, agent, steps=40_000, progress=False)
     trainer.run()

@@ -12,8 +12,8 @@ from tfa_ext.scalarizers.constrained import HIGHEST, LOWEST, USUAL_RATE
 from tfa_ext.train.callbacks import Intervention
 
 _FIRST_GAIN, _LAST_GAIN, _PROPORTIONAL_GAIN, _HIGHEST_GAIN = 0.3, 0.02, 0.3, 0.75
-_MARGIN, _LEAK = 1.3, 0.5
-_PLAYED_PROBES, _FITTED_PROBES, _FINAL_PROBES = 100, 25, 12
+_MARGIN, _LEAK, _BISECTIONS = 1.3, 0.5, 5
+_PLAYED_PROBES, _FITTED_PROBES = (100, 12), (16, 6)  # During the run, and in a last search.
 _FEWEST_EPISODES, _ENOUGH_EPISODES, _MOST_EPISODES = 10, 200, 2000
 
 
@@ -24,6 +24,7 @@ class Errors:
 
     Attributes:
       streak: for how many probes each has stayed on one side without shrinking; negative inside.
+      is_inside, is_clearly_inside: all limits in the last probe, by 0.5 and 3.5 standard errors.
     """
 
     def __init__(self, count: int) -> None:
@@ -34,9 +35,12 @@ class Errors:
         now = slacks.var(0, ddof=1) if len(slacks) > 1 else self.variance
         self.variance = np.where(self.variance > 0, 0.8 * self.variance + 0.2 * now, now)
         error = _MARGIN * np.sqrt(self.variance / judged) - slacks.mean(0)
+        luck = np.sqrt(self.variance / len(slacks))
+        self.is_inside = bool(np.all(slacks.mean(0) >= 0.5 * luck))
+        self.is_clearly_inside = bool(np.all(slacks.mean(0) >= 3.5 * luck))
         usual = np.where(self.usual > 0, self.usual, np.abs(error))
         self.usual = 0.7 * usual + 0.3 * np.abs(error)
-        unit = np.maximum(usual, 2 * np.sqrt(self.variance / len(slacks)))
+        unit = np.maximum(usual, 2 * luck)
         error = np.clip(error / np.maximum(unit, 1e-30), -2.5, 2.5)
         side = np.sign(error) * (np.abs(error) > 0.8)
         self.streak = side + self.streak * (self.streak * side > 0)
@@ -48,9 +52,12 @@ class Calibration(Intervention):
 
     The error comes from probes: fresh episodes of the greedy policy, or without an environment its
     fitted returns on the logs that it trains on. The integral gain falls over the run, but rises
-    while an error persists, as when a limit begins to bind late. A Q table
-    answers to a price at once, so it gets no proportional term, and after its last update its
-    prices are searched once more.
+    while an error persists, as when a limit begins to bind late. The proportional term is for a
+    policy that lags its prices; from logs, it catches up between two probes.
+
+    A Q table answers to prices at once, so half its probes' steps are kept to search them after the
+    last update. Any other policy that ends beyond a limit moves back towards the last weights that
+    were clearly inside, which can take half as many steps more.
 
     Args:
       span: the step from which the policy is free to answer to prices, and the run's last.
@@ -74,7 +81,10 @@ class Calibration(Intervention):
             share * steps / (1 + self._is_table),
             sizes_evaluations,
         )
-        self._interval = steps / (_PLAYED_PROBES if scoring.has_environment else _FITTED_PROBES)
+        self._probes, self._searches = _PLAYED_PROBES if scoring.has_environment else _FITTED_PROBES
+        self._weights = list(agent.networks["policy"].trainable_variables)
+        self._safe: list[np.ndarray] = []  # The last of those that were clearly within all limits.
+        self._lags = scoring.has_environment and not self._is_table
         self._errors = Errors(len(self._utility.limits))
         self._proportional = np.zeros(len(self._utility.limits))
         self._played, self._length, self._last, self._probed = 0, 0.0, 0, 0
@@ -82,7 +92,8 @@ class Calibration(Intervention):
 
     @property
     def due_at(self) -> float:
-        following = (self._last // self._interval + 1) * self._interval
+        interval = self._steps / self._probes
+        following = (self._last // interval + 1) * interval
         return min(following, self._steps) if self._last < self._steps else math.inf
 
     def intervene(self, run: Any, steps: int) -> bool:
@@ -95,8 +106,10 @@ class Calibration(Intervention):
             self._steer(error, 1 - progress, (steps - before) / self._steps)
         else:
             self._errors.streak[:] = 0
-        if self._is_table and progress == 1:
-            self._search(steps)
+        if progress == 1:
+            (self._search_prices if self._is_table else self._retreat)(steps)
+        elif not self._is_table and self._errors.is_clearly_inside:
+            self._safe = [x.numpy() for x in self._weights]
         return self._scoring.interrupts_training
 
     def take_metrics(self) -> dict[str, float]:
@@ -108,10 +121,10 @@ class Calibration(Intervention):
 
     def get_state(self) -> Any:
         counts = [self._played, self._length, self._last, self._probed, self._start]
-        return [counts, self._proportional, self._metrics, dict(vars(self._errors))]
+        return [counts, self._proportional, self._metrics, self._safe, dict(vars(self._errors))]
 
     def set_state(self, state: Any) -> None:
-        counts, self._proportional, self._metrics, errors = state
+        counts, self._proportional, self._metrics, self._safe, errors = state
         self._played, self._length, self._last, self._probed, self._start = counts
         vars(self._errors).update(errors)
         self._size_evaluations()
@@ -121,18 +134,39 @@ class Calibration(Intervention):
         speed = float(schedules.value(self._utility.learning_rate)) / USUAL_RATE
         gain = _FIRST_GAIN * (left / (1 - self._start / self._steps)) ** 2 + _LAST_GAIN
         gain = np.maximum(gain, np.minimum(0.05 * (np.abs(self._errors.streak) - 2), 0.6))
-        gain = np.minimum(gain * speed * np.clip(_PLAYED_PROBES * since, 1, 2.5), _HIGHEST_GAIN)
+        gain = np.minimum(gain * speed * np.clip(self._probes * since, 1, 2.5), _HIGHEST_GAIN)
         # While the policy is still noisy, two opposed limits would bid each other up without end.
-        leak = _LEAK * left * np.maximum(self._utility.raw.numpy(), 0)
+        leak = _LEAK * np.clip(left * self._utility.raw.numpy(), 0, 1)
         before = self._proportional
-        self._proportional = _PROPORTIONAL_GAIN * min(speed, 1) * error * (not self._is_table)
+        self._proportional = _PROPORTIONAL_GAIN * min(speed, 1) * error * self._lags
         self._move(gain * (error - leak) + self._proportional - before)
 
-    def _search(self, steps: int) -> None:
+    def _retreat(self, steps: int) -> None:
+        """Bisects for the least share of the safe weights that brings the policy inside."""
+        last = [x.numpy() for x in self._weights]
+
+        def mix(share: float) -> None:
+            for variable, ours, safe in zip(self._weights, last, self._safe):
+                variable.assign(ours + share * (safe - ours))
+
+        def is_inside(share: float) -> bool:
+            mix(share)
+            self._probe(f"{steps}, {share}", self._budget / 2 / _BISECTIONS)
+            return self._errors.is_inside
+
+        if not self._safe or is_inside(0.0):
+            return
+        beyond, inside = 0.0, 1.0
+        for _ in range(_BISECTIONS - 1):
+            middle = (beyond + inside) / 2 if beyond else inside / 4  # A little is often enough.
+            beyond, inside = (beyond, middle) if is_inside(middle) else (middle, inside)
+        mix(inside)
+
+    def _search_prices(self, steps: int) -> None:
         """Stochastic approximation, whose gain halves when an error changes sign (Kesten, 1958)."""
         gain, before = np.full_like(self._proportional, 0.15), np.zeros_like(self._proportional)
-        for number in range(_FINAL_PROBES):
-            error = self._probe(f"{steps}, {number}", self._budget / _FINAL_PROBES)
+        for number in range(self._searches):
+            error = self._probe(f"{steps}, {number}", self._budget / self._searches)
             gain, before = gain * np.where(error * before < 0, 0.5, 1.1), error
             self._move(gain * error)
 

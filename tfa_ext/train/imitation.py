@@ -51,7 +51,7 @@ class Imitation(Intervention):
         self._rule, self._agent, self._scoring, self._steps = rule, agent, scoring, steps
         self._network = agent.networks["policy"]
         self._weights = list(self._network.trainable_variables)
-        self._adam, self._last = FlatAdam(self._weights), -1
+        self._adam, self._last, self._updates = FlatAdam(self._weights), -1, 0
         self._fit: Any = None
         self._until = REHEARSED_SHARE * steps  # It stays, or a longer run would rehearse again.
 
@@ -62,7 +62,7 @@ class Imitation(Intervention):
         return self._last + _STEPS_BETWEEN if self._last < self._until else math.inf
 
     def intervene(self, run: Any, steps: int) -> bool:
-        has_played = self._fit is None
+        has_played, updates = self._fit is None, run.schedule.clock.counts["updates"]
         self._fit = self._fit or self._prepared(run.environment)
         seed = np.array(seeding.as_pair(seeding.derive(steps, "imitation")), np.int32)
         if self._last < 0:
@@ -71,16 +71,21 @@ class Imitation(Intervention):
                 stage.copy_sources(self._agent.networks)
         else:
             rate = _REHEARSAL_RATE * max(1 - steps / self._until, 0)
-            count = max((steps - self._last) // _STEPS_FOR_EACH, 4)
+            count = max((steps - self._last) // _STEPS_FOR_EACH, updates - self._updates, 4)
             self._fit(seed, np.int32(count), np.full(2, rate, "f"))
-        self._last = steps
+        self._last, self._updates = steps, updates
         return has_played and self._scoring.interrupts_training
 
     def get_state(self) -> Any:
-        return [self._last, self._until, [x.numpy() for x in self._adam.named_parts().values()]]
+        return [
+            self._last,
+            self._updates,
+            self._until,
+            [x.numpy() for x in self._adam.named_parts().values()],
+        ]
 
     def set_state(self, state: Any) -> None:
-        self._last, self._until, slots = state
+        self._last, self._updates, self._until, slots = state
         for variable, value in zip(self._adam.named_parts().values(), slots):
             variable.assign(value)
 
