@@ -29,6 +29,7 @@ class Errors:
 
     def __init__(self, count: int) -> None:
         self.usual, self.variance, self.streak = np.zeros((3, count))
+        self.is_inside = self.is_clearly_inside = False
 
     def __call__(self, slacks: np.ndarray, judged: float) -> np.ndarray:
         """[episodes, limits] -> [limits]. It aims inside, by the standard error of `judged`."""
@@ -61,7 +62,7 @@ class Calibration(Intervention):
 
     Args:
       span: the step from which the policy is free to answer to prices, and the run's last.
-      share: the probes play about so many times that.
+      share: the probes play about so many times as many steps as the run.
       sizes_evaluations: whether it also sets how many episodes an evaluation has.
     """
 
@@ -77,10 +78,8 @@ class Calibration(Intervention):
         self._utility: Any = agent.scalarizer
         self._utility.is_calibrated, self._scoring, self._steps = True, scoring, steps
         self._is_table = "table" in agent.networks["policy"].gives
-        self._budget, self._sizes_evaluations = (
-            share * steps / (1 + self._is_table),
-            sizes_evaluations,
-        )
+        self._budget = share * steps / (1 + self._is_table)
+        self._sizes_evaluations = sizes_evaluations
         self._probes, self._searches = _PLAYED_PROBES if scoring.has_environment else _FITTED_PROBES
         self._weights = list(agent.networks["policy"].trainable_variables)
         self._safe: list[np.ndarray] = []  # The last of those that were clearly within all limits.
@@ -160,7 +159,7 @@ class Calibration(Intervention):
         for _ in range(_BISECTIONS - 1):
             middle = (beyond + inside) / 2 if beyond else inside / 4  # A little is often enough.
             beyond, inside = (beyond, middle) if is_inside(middle) else (middle, inside)
-        mix(inside)
+        mix(inside if inside < 1 or is_inside(1.0) else 0.0)
 
     def _search_prices(self, steps: int) -> None:
         """Stochastic approximation, whose gain halves when an error changes sign (Kesten, 1958)."""

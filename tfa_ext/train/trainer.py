@@ -100,8 +100,8 @@ class Trainer:
         updates. An environment is optional: it gives the specs and the evaluations.
       held_out: the share of their episodes that is kept from training, for `estimate`.
       replay_from: logs that a new run in an environment puts into its replay first.
-      calibration_share: in a run with limits, the greedy policy plays so many times `steps` more,
-        to set their prices. With 0, the agent goes by its own estimates.
+      calibration_share: in a run with limits, the greedy policy plays about so many times `steps`
+        more, to set their prices. With 0, the agent goes by its own estimates.
       imitate: a rule that the run starts by cloning, as `compare` takes one.
     """
 
@@ -152,11 +152,8 @@ class Trainer:
         require(agent is not None, "Trainer needs an agent: include a preset's file, like ppo.gin.")
         tf.keras.utils.set_random_seed(seeding.derive(seed, "globals"))
         stopping = Stopping(target_return, patience, max_seconds)
-        self.root_dir, self.is_pretrained, self._seed = (
-            self.folder.path,
-            init_from is not None or imitate is not None,
-            seed,
-        )
+        self.root_dir, self._seed = self.folder.path, seed
+        self.is_pretrained = init_from is not None or imitate is not None
         require(
             init_from is not None or (init_checkpoint == "last" and not init_what_fits),
             "init_checkpoint and init_what_fits need init_from.",
@@ -187,14 +184,7 @@ class Trainer:
         elif eval_interval is None:
             eval_interval = 0 if experience.is_only_instance else -(-steps // 5)
         intervals = log_interval or max(steps // 100, 1), eval_interval
-        interventions: list[Intervention] = []
-        if imitate is not None:
-            interventions.append(Imitation(imitate, self.agent, self._scoring, steps))
-        require(calibration_share >= 0, f"Trainer.calibration_share cannot be {calibration_share}.")
-        if self.agent.scalarizer and self.agent.scalarizer.limits and calibration_share:
-            span = 0 if imitate is None else REHEARSED_SHARE * steps, steps
-            sizes = span, calibration_share, eval_episodes is None
-            interventions.append(Calibration(self.agent, self._scoring, *sizes))
+        interventions = self._interventions(steps, imitate, calibration_share, not eval_episodes)
         plan = Plan(steps, *intervals, checkpoint_seconds, stopping, callbacks, seed, interventions)
         self._runner = Runner(
             self.folder, experience, self.schedule, self._scoring, self.progress, plan
@@ -316,6 +306,18 @@ class Trainer:
         require(self.schedule.agent is self.agent, "The schedule was made for another agent.")
         experience.check(self.schedule)
         self.schedule.require_room(experience.width)
+
+    def _interventions(
+        self, steps: int, rule: Any, share: float, sizes_evaluations: bool
+    ) -> list[Intervention]:
+        require(share >= 0, f"Trainer.calibration_share cannot be {share}.")
+        agent, found = self.agent, list[Intervention]()
+        if rule is not None:
+            found.append(Imitation(rule, agent, self._scoring, steps))
+        if agent.scalarizer and agent.scalarizer.limits and share:
+            span = 0 if rule is None else REHEARSED_SHARE * steps, steps
+            found.append(Calibration(agent, self._scoring, span, share, sizes_evaluations))
+        return found
 
     def _describe(self, **parts: Any) -> None:
         experience = self._experience
