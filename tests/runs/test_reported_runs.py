@@ -46,7 +46,7 @@ def spoiled(folder, steps=400):
 def test_the_better_checkpoint_is_chosen_on_fresh_episodes(tmp_path):
     assert spoiled(tmp_path).run()["eval_return_mean"] == 0
     opened = spoiled(tmp_path)
-    assert "the best scored 1, and the last 0" in opened.restore_better()
+    assert "the best scored 1, and the last scored 0" in opened.restore_better()
     assert opened.evaluate(2).mean() == 1
 
 

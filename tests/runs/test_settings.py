@@ -51,7 +51,7 @@ def test_new_defaults_leave_a_stored_run_unmoved(tmp_path, monkeypatch):
     (usual := dqn(tmp_path / "a", 1150)).run()
 
     change_default(monkeypatch, presets.dqn, "discount", 0.5)
-    change_shipped_files(monkeypatch, tmp_path, "dqn.horizon = 3", "dqn.horizon = 2")
+    change_shipped_files(monkeypatch, tmp_path, "dqn.horizon = 'auto'", "dqn.horizon = 2")
     monkeypatch.setattr(q_learning, "Trunk", lambda _, *x, **y: Trunk((4,), *x, **y))
     (later := dqn(tmp_path / "b", 1150)).run()
     for name, variable in usual.agent.named_variables().items():

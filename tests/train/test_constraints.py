@@ -53,7 +53,7 @@ def test_the_export_keeps_a_ratio_and_the_price_is_the_threshold(runs):
         "loss",
     )
     assert limit["low"] < limit["value"] < limit["high"] and "Limit left / offered >= 0.7" in out
-    assert 38_000 < result["calibration_steps"] < 62_000
+    assert 38_000 < result["calibration_steps"] < 66_000
 
 
 def test_values_are_of_the_objectives_although_a_head_holds_the_slack(runs):

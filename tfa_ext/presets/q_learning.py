@@ -30,7 +30,6 @@ from tfa_ext.networks import (
     PriorDropoutQNetwork,
     Trunk,
 )
-from tfa_ext.networks.ordered import FEWEST_VALUES
 from tfa_ext.optimizers import (
     Gradient,
     Synchronization,
@@ -73,11 +72,11 @@ def dqn(
     See Mnih et al. (2015), and van Hasselt et al. (2016) for the double target. `record_info`
     is as in `ModularAgent`, and off by default if a `train_step_counter` is given.
 
-    A `horizon` of "auto" is 3, or 1 where an action has 16 values or more. A longer sum includes
+    A `horizon` of "auto" is 3, or 1 where an action has over 32 values. A longer sum includes
     what earlier policies did next, and a wrong quantity costs too much for that to wash out.
     """
     if horizon == "auto":
-        is_quantity = ActionLayout(tensor_spec.from_spec(action_spec)).width >= FEWEST_VALUES
+        is_quantity = ActionLayout(tensor_spec.from_spec(action_spec)).width > 32
         horizon = 1 if is_quantity and retrace is None else 3
     network = as_q_table(network or Trunk((128, 128), "relu", orthogonal=False))
     exploration = {"temperature": temperature, "epsilon": epsilon, "longest_repeat": longest_repeat}

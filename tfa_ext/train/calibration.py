@@ -12,7 +12,8 @@ from tfa_ext.scalarizers.constrained import HIGHEST, LOWEST, USUAL_RATE
 from tfa_ext.train.callbacks import Intervention
 
 _FIRST_GAIN, _LAST_GAIN, _PROPORTIONAL_GAIN, _HIGHEST_GAIN = 0.3, 0.02, 0.3, 0.75
-_MARGIN, _LEAK, _BISECTIONS = 1.3, 0.5, 5
+_INSIDE, _MARGIN, _SAFE = 0.5, 1.3, 3.5  # In standard errors.
+_LEAK, _BISECTIONS = 0.5, 4
 _PLAYED_PROBES, _FITTED_PROBES = (100, 12), (16, 6)  # During the run, and in a last search.
 _FEWEST_EPISODES, _ENOUGH_EPISODES, _MOST_EPISODES = 10, 200, 2000
 
@@ -24,12 +25,11 @@ class Errors:
 
     Attributes:
       streak: for how many probes each has stayed on one side without shrinking; negative inside.
-      is_inside, is_clearly_inside: all limits in the last probe, by 0.5 and 3.5 standard errors.
+      depth: how far inside each limit the last probe was, in standard errors, up to `_SAFE`.
     """
 
     def __init__(self, count: int) -> None:
-        self.usual, self.variance, self.streak = np.zeros((3, count))
-        self.is_inside = self.is_clearly_inside = False
+        self.usual, self.variance, self.streak, self.depth = np.zeros((4, count))
 
     def __call__(self, slacks: np.ndarray, judged: float) -> np.ndarray:
         """[episodes, limits] -> [limits]. It aims inside, by the standard error of `judged`."""
@@ -37,8 +37,7 @@ class Errors:
         self.variance = np.where(self.variance > 0, 0.8 * self.variance + 0.2 * now, now)
         error = _MARGIN * np.sqrt(self.variance / judged) - slacks.mean(0)
         luck = np.sqrt(self.variance / len(slacks))
-        self.is_inside = bool(np.all(slacks.mean(0) >= 0.5 * luck))
-        self.is_clearly_inside = bool(np.all(slacks.mean(0) >= 3.5 * luck))
+        self.depth = np.minimum((slacks.mean(0) + 1e-30) / np.maximum(luck, 1e-30), _SAFE)
         usual = np.where(self.usual > 0, self.usual, np.abs(error))
         self.usual = 0.7 * usual + 0.3 * np.abs(error)
         unit = np.maximum(usual, 2 * luck)
@@ -58,7 +57,7 @@ class Calibration(Intervention):
 
     A Q table answers to prices at once, so half its probes' steps are kept to search them after the
     last update. Any other policy that ends beyond a limit moves back towards the last weights that
-    were clearly inside, which can take half as many steps more.
+    were clearly inside it, which can take half as many steps more for each limit.
 
     Args:
       span: the step from which the policy is free to answer to prices, and the run's last.
@@ -82,7 +81,8 @@ class Calibration(Intervention):
         self._sizes_evaluations = sizes_evaluations
         self._probes, self._searches = _PLAYED_PROBES if scoring.has_environment else _FITTED_PROBES
         self._weights = list(agent.networks["policy"].trainable_variables)
-        self._safe: list[np.ndarray] = []  # The last of those that were clearly within all limits.
+        # For each limit, the depth and the weights of the last probe that was as deep as any.
+        self._safe: list[Any] = [[0.0, None] for _ in self._utility.limits]
         self._lags = scoring.has_environment and not self._is_table
         self._errors = Errors(len(self._utility.limits))
         self._proportional = np.zeros(len(self._utility.limits))
@@ -107,8 +107,10 @@ class Calibration(Intervention):
             self._errors.streak[:] = 0
         if progress == 1:
             (self._search_prices if self._is_table else self._retreat)(steps)
-        elif not self._is_table and self._errors.is_clearly_inside:
-            self._safe = [x.numpy() for x in self._weights]
+        elif not self._is_table:
+            for depth, safe in zip(self._errors.depth, self._safe):
+                if depth >= safe[0]:
+                    safe[:] = float(depth), [x.numpy() for x in self._weights]
         return self._scoring.interrupts_training
 
     def take_metrics(self) -> dict[str, float]:
@@ -141,22 +143,28 @@ class Calibration(Intervention):
         self._move(gain * (error - leak) + self._proportional - before)
 
     def _retreat(self, steps: int) -> None:
-        """Bisects for the least share of the safe weights that brings the policy inside."""
-        last = [x.numpy() for x in self._weights]
+        """For each limit that is broken, the worst first."""
+        for turn in range(len(self._safe)):
+            self._probe(f"{steps}, turn {turn}", self._budget / 10)
+            worst = int(self._errors.depth.argmin())
+            if self._errors.depth[worst] >= _INSIDE or self._safe[worst][1] is None:
+                return
+            self._bisect(worst, f"{steps}, turn {turn}")
+
+    def _bisect(self, limit: int, name: str) -> None:
+        """For the least share of that limit's safe weights that brings the policy inside it."""
+        last, beyond, inside = [x.numpy() for x in self._weights], 0.0, 1.0
 
         def mix(share: float) -> None:
-            for variable, ours, safe in zip(self._weights, last, self._safe):
+            for variable, ours, safe in zip(self._weights, last, self._safe[limit][1]):
                 variable.assign(ours + share * (safe - ours))
 
         def is_inside(share: float) -> bool:
             mix(share)
-            self._probe(f"{steps}, {share}", self._budget / 2 / _BISECTIONS)
-            return self._errors.is_inside
+            self._probe(f"{name} at {share}", self._budget / 10)
+            return self._errors.depth[limit] >= _INSIDE
 
-        if not self._safe or is_inside(0.0):
-            return
-        beyond, inside = 0.0, 1.0
-        for _ in range(_BISECTIONS - 1):
+        for _ in range(_BISECTIONS):
             middle = (beyond + inside) / 2 if beyond else inside / 4  # A little is often enough.
             beyond, inside = (beyond, middle) if is_inside(middle) else (middle, inside)
         mix(inside if inside < 1 or is_inside(1.0) else 0.0)
