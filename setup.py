@@ -78,7 +78,13 @@ setup(
             "optuna>=4,<6",
             f"sqlalchemy<2; {WITH_REVERB}",  # Those of 2 that fit typing-extensions fail in Optuna.
         ],
-        "data": ["pyarrow>=16", f"pyarrow<26; {WITH_REVERB}"],  # Later ones need NumPy 2.
+        "data": [
+            "pyarrow>=16",
+            f"pyarrow<26; {WITH_REVERB}",  # Later ones need NumPy 2.
+            "openpyxl>=3.1",
+            "defusedxml",  # With it, openpyxl refuses XML that expands without end.
+            "python-dateutil>=2.8",
+        ],
         "explain": ["jinja2>=3.1", "scikit-learn>=1.4"],
         "games": ["pettingzoo>=1.25,<2", "open_spiel>=1.6,<3"],
         "atari": ["ale-py>=0.11", "opencv-python-headless>=4.8"],
@@ -89,8 +95,9 @@ setup(
         ],
         "box2d": ["box2d>=2.3.10"],
         "mujoco": ["mujoco>=3.2", "imageio>=2.14"],
-        "benchmarks": ["bsuite>=0.3.6", "minatar>=1.0.15"],
+        "benchmarks": ["bsuite>=0.3.6", "minatar>=1.0.15", "pandas>=2"],
         "dev": [
+            "pandas>=2",
             "pytest>=8",
             "pytest-xdist>=3",
             "pytest-timeout>=2",

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import math
 import tempfile
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def main(about, root_dir, studies):
     for study in flags.studies:
 
         def over_seeds(one, *arguments, factor=1, folder=flags.root_dir / study):
-            calls = [(*arguments, seed) for seed in range(flags.seeds * factor)]
+            calls = [(*arguments, seed) for seed in range(math.ceil(flags.seeds * factor))]
             return [
                 commands.cached(
                     folder / f"{'_'.join(map(str, x))}.json", functools.partial(one, *x)

@@ -12,7 +12,7 @@ LAYERS = [
     "agents",
     "presets",
     "environments replay acting data",
-    "loops export drivers",
+    "loops export drivers tables",
     "evaluation",
     "runs",
     "reports",

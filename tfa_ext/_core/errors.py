@@ -1,6 +1,7 @@
 """The one exception that means "the input is wrong, and this message says how"."""
 
 import difflib
+import importlib.util
 import re
 from collections.abc import Iterable
 
@@ -12,6 +13,11 @@ class InputError(ValueError):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+def require_extra(extra: str, what: str, *modules: str) -> None:
+    missing = " and ".join(x for x in modules if not importlib.util.find_spec(x))
+    require(not missing, f"{what} needs {missing}: install tfa_ext with its {extra} extra.")
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

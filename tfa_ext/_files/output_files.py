@@ -10,8 +10,10 @@ from tfa_ext._core.errors import InputError, require
 from tfa_ext._files.filesystem import write_atomically
 
 _LARGEST_BYTES = 2**28  # Anything larger is none of ours, and is not read.
+TABLE_FILES = "table.json", "table.npz"
 _KEPT_BY_RUNS = {"config.gin", "data.json", "metrics.csv", "result.json", "front.csv", "front.png"}
-_KEPT_BY_RUNS |= {"best", "checkpoints", "policy", "replay", "settings.json", "weights"}
+_KEPT_BY_RUNS |= {*TABLE_FILES, "best", "checkpoints", "policy", "replay", "settings.json"}
+_KEPT_BY_RUNS |= {"weights"}
 
 
 class Kind(NamedTuple):
@@ -54,6 +56,14 @@ def require_outside_runs(path: Path) -> None:
 
 def is_run(folder: Path) -> bool:
     return any(any(folder.glob(x)) for x in ("checkpoints/[0-9]*.ckpt", "weights/[0-9]*.npz"))
+
+
+def is_table_run(folder: Path) -> bool:
+    return (
+        is_run(folder)
+        and (folder / TABLE_FILES[0]).is_file()
+        and (folder / TABLE_FILES[1]).exists()
+    )
 
 
 def require_writable(path: Path, kind: Kind) -> None:

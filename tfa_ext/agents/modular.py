@@ -82,7 +82,9 @@ class ModularAgent(ForPpoLearner, tf_agent.TFAgent):
       reward_parts: each adds a bonus to the reward that is learned from, as `Curiosity` does.
     """
 
-    action_repeat = 1  # For exports. A run sets it from its environment.
+    # For exports. A run sets them from its environment, or from its table's `Schema`.
+    action_repeat = 1
+    codec: Any = None
 
     def __init__(
         self,

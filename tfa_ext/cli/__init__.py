@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from tfa_ext._core import limits
 from tfa_ext._core.errors import InputError, ambiguity_of, require
-from tfa_ext.cli import commands, goals, roles, sweeps
+from tfa_ext.cli import columns, commands, goals, roles, sweeps
 
 _CHECKPOINTS = ("last", "best")
 _COUNT = re.compile(r"\+?(\d{1,3}(?:[,_ ]\d{3})+|\d+(?:\.\d*)?(?:e\+?\d\d?)?) ?([km]?)")
@@ -88,12 +88,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     evaluate.add_argument("--data", metavar="FILE", help="estimate the return from these logs")
     evaluate.add_argument("--discount", type=float, help="for that estimate; default: 1")
+    columns.add_reading_flags(evaluate)
     _add_bindings_flag(evaluate)
     evaluate.add_argument("--gif", metavar="FILE", help="also record an episode")
     evaluate.add_argument(
         "--imagined", metavar="FILE", help="also draw what a world model imagines, as a .png"
     )
     export.add_argument("--output", required=True, metavar="DIR", help="a new folder")
+    _add_act_flags(command(commands.act))
     _add_record_flags(command(commands.record))
     plot = command(commands.plot)
     plot.add_argument("folders", nargs="+", metavar="DIR", help="runs, or folders that hold runs")
@@ -131,7 +133,25 @@ def _add_explain_flags(explain: argparse.ArgumentParser) -> None:
     explain.add_argument(
         "--checkpoint", choices=_CHECKPOINTS, help="default: the better on fresh episodes"
     )
+    explain.add_argument("--data", metavar="FILE", help="for a run from a table: judge by this one")
+    columns.add_reading_flags(explain)
     _add_bindings_flag(explain)
+
+
+def _add_act_flags(act: argparse.ArgumentParser) -> None:
+    act.add_argument("--root_dir", required=True, metavar="DIR", help="a run from a table")
+    act.add_argument("--data", required=True, metavar="FILE", help="the rows to decide")
+    act.add_argument(
+        "--output", required=True, metavar="FILE", help="a new .csv, .tsv, .xlsx or .parquet"
+    )
+    act.add_argument(
+        "--values", action="store_true", help="add each action's expected value and uncertainty"
+    )
+    act.add_argument(
+        "--explore", action="store_true", help="draw by Thompson sampling, and add the probability"
+    )
+    act.add_argument("--seed", type=int, metavar="S", help="for --explore; default: fresh draws")
+    columns.add_reading_flags(act)
 
 
 def _add_record_flags(record: argparse.ArgumentParser) -> None:
@@ -217,6 +237,7 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--imitate", metavar="MODULE:RULE", help="start by cloning that function")
     goals.add_flags(parser)
+    columns.add_role_flags(parser)
     parser.add_argument(
         "--replay_from", metavar="FILE", help="put these logs into the replay first"
     )

@@ -15,7 +15,7 @@ from tfa_ext._core.errors import InputError, require
 from tfa_ext._core.numbers import shown
 from tfa_ext._files import filesystem, output_files
 from tfa_ext._runtime.stderr import muted
-from tfa_ext.cli import goals, startup, wording
+from tfa_ext.cli import columns, goals, startup, wording
 from tfa_ext.config import shipped
 from tfa_ext.distributed import supervisor
 
@@ -57,8 +57,26 @@ def explain(flags: argparse.Namespace) -> None:
     page.require_writable(output)
     trainer = _restored(flags, {})
     names = [name.strip() for name in flags.names.split(",")] if flags.names else []
-    trainer.explain(output, flags.against, names, flags.episodes or trainer.episodes_to_judge(100))
+    rows = columns.given_in(flags) | ({"data": flags.data} if flags.data else {})
+    episodes = flags.episodes or trainer.episodes_to_judge(100)
+    trainer.explain(output, flags.against, names, episodes, **rows)
     print(f"Wrote {output}")
+
+
+def act(flags: argparse.Namespace) -> None:
+    """Decide each row of a table, and write the rows back with their decisions."""
+    require(flags.explore or flags.seed is None, "--seed is for --explore.")
+    require((flags.seed or 0) >= 0, f"--seed cannot be {flags.seed}.")
+    require(
+        not os.path.lexists(flags.output), f"'{flags.output}' exists already: choose a new name."
+    )
+    startup.load_library()
+    from tfa_ext.train import load_run
+
+    options = {name: getattr(flags, name) for name in ("explore", "values", "seed")}
+    run = load_run(flags.root_dir)
+    print(run.decide(flags.data, flags.output, **options, **columns.given_in(flags)))
+    print(f"Wrote {flags.output}")
 
 
 def evaluate(flags: argparse.Namespace) -> None:
@@ -78,15 +96,16 @@ def evaluate(flags: argparse.Namespace) -> None:
             output_files.require_writable(Path(path), kind)
     trainer = _restored(flags, changes)
     from tfa_ext.evaluation import animation
-    from tfa_ext.evaluation.fitted import FittedQEvaluator
 
-    if flags.data or isinstance(trainer.evaluator, FittedQEvaluator):
+    reading = columns.given_in(flags)
+    require(not reading or trainer.agent.codec, "--sheet and --read are for a run from a table.")
+    if flags.data or not trainer.evaluator.has_fresh_episodes:
         require(
             not (flags.gif or flags.imagined or flags.against),
             "This run has no environment to play in: give --env.",
         )
         options = {} if flags.discount is None else {"discount": flags.discount}
-        return print(trainer.estimate(flags.data, seed=flags.seed, **options))
+        return print(trainer.estimate(flags.data, seed=flags.seed, **options, **reading))
     require(flags.discount is None, "--discount is for an estimate from --data.")
     if imagined:
         from tfa_ext.evaluation import beliefs
@@ -194,6 +213,7 @@ def bindings_of(flags: argparse.Namespace, more: dict[str, Any] | None = None) -
     for name in ("data", "replay_from"):  # The run's config.gin must find them from anywhere.
         path = getattr(flags, name)
         given[f"Trainer.{name}"] = path and os.path.abspath(os.path.expanduser(path))
+    given["Trainer.columns"] = columns.given_in(flags) or None
     steps = [] if flags.steps is None else ["Trainer.steps = %STEPS"]
     own = [*flags.gin_bindings, *goals.bindings_of(flags)]
     return [*own, *_bindings(given | (more or {})), *steps]

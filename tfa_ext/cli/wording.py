@@ -32,6 +32,10 @@ def of_result(result: dict[str, Any], root_dir: str) -> str:
 
         score = f"Fitted Q evaluation puts the return at {mean}"
         lines += [estimates.uncovered(share)] * (share > estimates.MOST_UNCOVERED)
+    if "gain" in result:
+        from tfa_ext.tables.judging import Gain
+
+        lines, score = [str(Gain(result["gain"]))], "Training ended"
     lines.append(f"{score}, after {result[key]:,} {unit}s in {result['wall_seconds']:.1f} s.")
     lines += of_limits(result.get("limits", ()))
     if result.get("within_limits") is False:

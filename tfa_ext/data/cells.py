@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 from tfa_ext._core.errors import InputError
 
 _THOUSANDS = r"^\s*[+-]?[1-9]\d{0,2}[.,]\d{3}\s*$"
+# How R, SQL, pandas and spreadsheets write an empty cell.
+MISSING = ["", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n"]
 _WORDS = {".": "point", ",": "comma"}
 Where = Callable[[int], str]  # Names the cell of a row in the present batch.
 

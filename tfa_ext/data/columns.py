@@ -2,6 +2,7 @@
 
 import collections
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -51,7 +52,7 @@ def choose(
 
 
 def folded(name: str) -> str:
-    return "_".join(name.casefold().split())
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def suffixes(names: Sequence[str]) -> list[str]:
@@ -118,6 +119,7 @@ def _require_enough(chosen: Mapping[str, list[str]], given: Names, names: Sequen
         default = "observation_0" if role == "observation" else role
         require(
             chosen[role],
-            f"There is no column '{default}' among {list(names)[:12]}: rename one, or bind "
-            f"load_data.columns = {{'{role}': 'its name'}}.",
+            f"There is no column '{default}' among {list(names)[:12]}: name yours with "
+            f"--observation, --action and --reward, or bind load_data.columns = {{'{role}': 'its "
+            "name'}.",
         )

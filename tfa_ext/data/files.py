@@ -1,6 +1,6 @@
 """Reads and writes logs, in the format that a path's name says."""
 
-import importlib.util
+import importlib
 import os
 import shutil
 import tempfile
@@ -16,12 +16,11 @@ from tfa_ext._core.configurable import configurable
 from tfa_ext._core.errors import InputError, require
 from tfa_ext._core.tensors import Nest
 from tfa_ext._files import filesystem, output_files
-from tfa_ext.data import arrays, fitting, minari, tfrecords
+from tfa_ext.data import arrays, fitting, minari, sources, tfrecords
 from tfa_ext.data.dataset import Dataset, Spans
 from tfa_ext.data.episodes import Recording
 
-_TEXT, _PARQUET = (".csv", ".tsv", ".txt"), (".parquet", ".pq")
-_TFRECORD, _COMPRESSED = (".tfrecord", ".tfrecords"), (".gz", ".bz2", ".zst")
+_TFRECORD = (".tfrecord", ".tfrecords")
 
 
 def load(
@@ -37,9 +36,9 @@ def load(
     Args:
       source: a dict of arrays, an `.npz` or an HDF5 file, with D4RL's names: `observations`,
         `actions`, `rewards`, `terminals`, and optionally `timeouts`, `next_observations`,
-        `action_masks`, `next_action_masks` and `action_probabilities`. Or a CSV or Parquet table
-        with a row for each step, the folder of a Minari dataset, or a `TFRecordObserver`'s file.
-        Arrays that already fit are not copied.
+        `action_masks`, `next_action_masks` and `action_probabilities`. Or a CSV, Excel or
+        Parquet table or a data frame with a row for each step, the folder of a Minari dataset, or
+        a `TFRecordObserver`'s file. Arrays that already fit are not copied.
       time_step_spec, action_spec: by default, those that the source declares. Else observations
         are float32 magnitudes, and actions have their logged range: as choices if all are whole.
       columns: a table's names for any of `episode`, `step`, `observation`, `action`, `reward`,
@@ -52,10 +51,12 @@ def load(
     specs = fitting.by_role(time_step_spec, action_spec)
     if isinstance(source, Mapping):
         recording = arrays.read(source)
+    elif sources.is_frame(source):
+        recording = _tables().read(source, columns or {}, specs, known_columns)
     else:
         require(
             isinstance(source, str | os.PathLike),
-            f"Logs are a path or a dict of arrays, not a {type(source).__name__}.",
+            f"Logs are a path, a data frame or a dict of arrays, not a {type(source).__name__}.",
         )
         recording = _read(Path(source).expanduser(), columns or {}, specs, known_columns)
     declared = time_step_spec.observation if time_step_spec else recording.specs.get("observation")
@@ -83,7 +84,7 @@ def require_writable(path: Path) -> None:
     output_files.require_outside_runs(path)
     for each in (path, *[tfrecords.spec_file(path)] * (suffix in _TFRECORD)):
         require(not os.path.lexists(each), f"'{each}' exists already: choose a new name.")
-    if suffix in (*_TEXT, *_PARQUET):
+    if suffix in sources.TEXT + sources.PARQUET:
         _tables()
     path.parent.mkdir(parents=True, exist_ok=True)
 
@@ -125,20 +126,16 @@ def _read(path: Path, columns: Any, specs: Mapping[str, Nest], known: Sequence[s
     require(suffix not in _TFRECORD, f"'{path}' needs '{path.name}.spec' beside it.")
     if suffix in (".npz", ".hdf5", ".h5"):
         return arrays.read_npz(path) if suffix == ".npz" else arrays.read_hdf5(path)
-    inner = Path(path.stem).suffix.lower() if path.suffix in _COMPRESSED else suffix
-    if suffix in _PARQUET or inner in _TEXT:
-        return _tables().read(path, suffix in _PARQUET, columns, specs, known)
+    if sources.is_table(path):
+        return _tables().read(path, columns, specs, known)
     raise InputError(
-        f"The format of '{path}' is unknown. Logs are .csv, .tsv, .parquet, .npz or .hdf5 files, "
-        "TFRecords beside their .spec, or Minari datasets."
+        f"The format of '{path}' is unknown. Logs are .csv, .tsv, .xlsx, .parquet, .npz or .hdf5 "
+        "files, TFRecords beside their .spec, or Minari datasets."
     )
 
 
 def _tables() -> Any:
-    require(
-        importlib.util.find_spec("pyarrow"),
-        "CSV and Parquet need pyarrow: install tfa_ext with its data extra.",
-    )
+    sources.require_libraries()
     return importlib.import_module("tfa_ext.data.tables")
 
 

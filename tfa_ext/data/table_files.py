@@ -1,5 +1,6 @@
-"""CSV and Parquet files as batches of cells."""
+"""CSV files, Parquet files and data frames as batches of cells."""
 
+import codecs
 import csv
 import io
 import itertools
@@ -14,10 +15,42 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from tfa_ext._core.errors import InputError, require
+from tfa_ext.data.columns import folded
 
 _SEPARATORS = ",;\t|"
 _BLOCK_BYTES = 2**17  # Arrow reads some dozens of blocks ahead.
 _ROWS_AT_ONCE, _LONGEST_ROW = 2**14, 2**28
+ROWS_TO_HEADER = 50
+
+
+def fit_as_header(cells: Sequence[str], names: Sequence[str]) -> int:
+    """How many of the names a row has."""
+    return len(set(map(folded, names)) & set(map(folded, cells)))
+
+
+class Frame:
+    """A pandas or Polars data frame, or an Arrow table. A pandas index is no column."""
+
+    separator = None
+
+    def __init__(self, frame: Any) -> None:
+        self._frame = frame
+        self._keys = list(getattr(frame, "column_names", None) or frame.columns)
+        self.header = list(map(str, self._keys))
+
+    def batches(self, wanted: Sequence[int]) -> Iterator[dict[int, pa.Array]]:
+        yield {i: self._column(self._frame[self._keys[i]]) for i in wanted}
+
+    def row_number(self, index: int) -> int:
+        return index + 1
+
+    @staticmethod
+    def _column(values: Any) -> pa.Array:
+        try:
+            column = pa.chunked_array(values) if hasattr(values, "chunks") else pa.array(values)
+        except (pa.ArrowInvalid, pa.ArrowTypeError):  # Numbers among words.
+            column = pa.array([None if x is None or str(x) == "nan" else str(x) for x in values])
+        return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
 
 
 class ParquetFile:
@@ -39,18 +72,28 @@ class ParquetFile:
 
 
 class TextFile:
-    """Every cell is text. Rows with no cell filled in are passed over."""
+    """Every cell is text. Rows with no cell filled in are passed over.
 
-    def __init__(self, path: Path) -> None:
+    The header is the first row that has as many of `names` as any near the top. A last line that
+    is a single cell is a note.
+    """
+
+    def __init__(self, path: Path, names: Sequence[str]) -> None:
         self._path, self._are_quotes_closed = path, False
-        with self._text() as text:
-            lines = (x for x in iter(lambda: text.readline(2**24), "") if not _is_blank(x))
-            first = next(lines, "")
-        require(first, f"'{path}' is empty.")
-        require("\0" not in first, f"'{path}' is not UTF-8 text: save it with that encoding.")
-        self.separator = max(_SEPARATORS, key=re.sub('"[^"]*"', "", first).count)
         csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_ROW))
-        self._block = max(_BLOCK_BYTES, 32 * len(first))
+        with self._text() as text:
+            lines = list(itertools.islice(iter(lambda: text.readline(2**24), ""), ROWS_TO_HEADER))
+        self.has_bom = pa.input_stream(path).read(3) == codecs.BOM_UTF8
+        require(not all(map(_is_blank, lines)), f"'{path}' is empty.")
+        require("\0" not in lines[0], f"'{path}' is not UTF-8 text: save it with that encoding.")
+        rows = [
+            (fit_as_header(cells, names), len(cells), -number, separator)
+            for separator in _SEPARATORS
+            for number, cells in enumerate(csv.reader(lines, delimiter=separator))
+            if any(cell.strip() for cell in cells)
+        ]
+        _, _, above, self.separator = max(rows, key=lambda x: (x[0], x[1] > 1, x[2], x[1]))
+        self._block, self._above = max(_BLOCK_BYTES, 32 * max(map(len, lines))), -above
         _, self._skipped, self.header = next(self._rows())
 
     def batches(self, wanted: Sequence[int]) -> Iterator[dict[int, pa.Array]]:
@@ -79,7 +122,7 @@ class TextFile:
         names = list(map(str, range(len(self.header))))
 
         def on_misfit(row: Any) -> str:
-            return "skip" if _is_blank(row.text) else "error"
+            return "skip" if _is_blank(row.text) or self._is_note(row) else "error"
 
         options = (
             pyarrow.csv.ReadOptions(
@@ -100,6 +143,13 @@ class TextFile:
                 if any(map(_has_line_break, batch.columns)):
                     self._require_closed_quotes()
                 yield _without_blank_rows(batch)
+
+    def _is_note(self, row: Any) -> bool:
+        if row.actual_columns > 1 or re.fullmatch(r"\S*\w\S*", row.text) or "\n" in row.text:
+            return False
+        with self._text() as text:
+            rest = itertools.dropwhile(lambda line: line.strip() != row.text.strip(), text)
+            return all(len(cells) < 2 for cells in csv.reader(rest, delimiter=self.separator))
 
     def _require_closed_quotes(self) -> None:
         """Arrow lets a stray quote take the rows after it into its cell."""
@@ -146,11 +196,11 @@ class TextFile:
         return io.TextIOWrapper(pa.input_stream(self._path), "utf-8-sig", "replace", newline="")
 
     def _rows(self) -> Iterator[tuple[int, int, list[str]]]:
-        """The number, last line and cells of each row that is not blank."""
+        """The number, last line and cells of each row that is not blank, from the header on."""
         with self._text() as text:
             reader = csv.reader(text, delimiter=self.separator)
             for number, cells in enumerate(reader, 1):
-                if any(cell.strip() for cell in cells):
+                if number > self._above and any(cell.strip() for cell in cells):
                     yield number, reader.line_num, cells
 
 

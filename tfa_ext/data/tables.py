@@ -1,11 +1,9 @@
 """A table with a row for each step."""
 
 import collections
-import csv
 import functools
 import logging
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -17,32 +15,20 @@ import tensorflow as tf
 
 from tfa_ext._core.errors import InputError, require
 from tfa_ext._core.tensors import Nest
-from tfa_ext.data import cells, columns, episodes
+from tfa_ext.data import cells, columns, episodes, sources
 from tfa_ext.data.episodes import Recording
 from tfa_ext.data.piles import Pile
-from tfa_ext.data.table_files import ParquetFile, TextFile
 
-# How R, SQL, pandas and spreadsheets write an empty cell.
 _log = logging.getLogger("tfa_ext")
-_MISSING = ["", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n"]
 
 
 def read(
-    path: Path,
-    is_parquet: bool,
-    names: columns.Names,
-    specs: Mapping[str, Any],
-    known: Sequence[str],
+    source: Any, names: columns.Names, specs: Mapping[str, Any], known: Sequence[str]
 ) -> Recording:
     """See `columns.choose` for the last three."""
-    try:
-        return _Table(path, ParquetFile(path) if is_parquet else TextFile(path)).read(
-            names, specs, known
-        )
-    except (pa.ArrowException, csv.Error, OSError, UnicodeError) as error:
-        raise InputError(f"'{path}' cannot be read as a table: {error!s:.200}") from None
-    finally:
-        pa.default_memory_pool().release_unused()
+    given = [x for x in names.values() if isinstance(x, str)]
+    with sources.opened(source, [*given, "action", "reward"]) as file:
+        return _Table(sources.name_of(source), file).read(names, specs, known)
 
 
 def write(fields: Mapping[str, Nest], file: IO[bytes], suffix: str) -> None:
@@ -61,7 +47,7 @@ def write(fields: Mapping[str, Nest], file: IO[bytes], suffix: str) -> None:
 
 
 class _Table:
-    def __init__(self, path: Path, file: ParquetFile | TextFile) -> None:
+    def __init__(self, path: str, file: Any) -> None:
         self._path, self._file = path, file
         self._order: np.ndarray | None = None  # The table's row of each step, if they differ.
         self._owners: dict[str, list[int]] = {}  # The column of each entry of each role.
@@ -192,7 +178,7 @@ def _ids(column: pa.Array, where: cells.Where) -> pa.Array:
     is_missing = column.is_null(nan_is_null=True)
     if cells.is_text(column):
         column = pc.ascii_trim_whitespace(column)
-        is_missing = pc.is_in(pc.ascii_lower(column.fill_null("")), pa.array(_MISSING))
+        is_missing = pc.is_in(pc.ascii_lower(column.fill_null("")), pa.array(cells.MISSING))
     if pc.any(is_missing).as_py():
         raise InputError(f"{where(pc.index(is_missing, True).as_py())} is empty.")
     return column

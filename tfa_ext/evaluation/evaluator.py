@@ -29,6 +29,7 @@ class Evaluator:
 
     Attributes:
       metrics: other scalars of the last evaluation, which are logged under their names.
+      entries: more about it for `result.json`, which need not be scalars.
       are_episodes_independent: False if the last evaluation only repeated the same few games.
       has_fresh_episodes: False if it judges by the same logs each time.
       plays_alone: False if there are other players.
@@ -47,6 +48,7 @@ class Evaluator:
         self._policy, self.step_cap = policy, step_cap
         self._has_warned = False
         self.metrics: dict[str, float] = {}
+        self.entries: dict[str, Any] = {}
         self._actors: dict[int, Actor] = {}
         self._random = np.random.default_rng(0)
 

@@ -62,7 +62,7 @@ class Scoring:
         self._own_score = self.evaluator.score_of(row | metrics)
         self.latest = {name: np.asarray(x).tolist() for name, x in metrics.items()}
         self.latest |= {"eval_episodes": len(returns), "eval_episodes_capped": capped}
-        self.latest["score"] = self.score(returns)
+        self.latest |= {"score": self.score(returns), **self.evaluator.entries}
         if limits := self.limits(returns):
             self.latest |= {"within_limits": all(x["holds"] for x in limits), "limits": limits}
         return returns, metrics | {f"eval_limit/{x['name']}": x["value"] for x in limits}

@@ -24,7 +24,8 @@ _DRAWS = 100
 class Interface:
     """Translates between the arguments of an export and those of the policy.
 
-    `reward_scale` gives the unit of the network's values. With `is_mixed`, `act` samples.
+    `reward_scale` gives the unit of the network's values. With `is_mixed`, `act` samples. A `codec`
+    turns a table's cells into observations, and actions into its cells.
 
     Attributes:
       forms: the specs of the keyword arguments, for each way in which they may be given.
@@ -36,8 +37,9 @@ class Interface:
         policy: NetworkPolicy,
         reward_scale: Callable[[], Any] = lambda: 1.0,
         is_mixed: bool = False,
+        codec: Any = None,
     ) -> None:
-        self._reward_scale, self.is_mixed = reward_scale, is_mixed
+        self._reward_scale, self.is_mixed, self.codec = reward_scale, is_mixed, codec
         self._policy, self._state_spec = policy, dict(unwrapped(policy.policy_state_spec))
         self._preference_spec = self._state_spec.pop(PREFERENCE, None)
         self._sizes = [spec.shape.num_elements() for spec in tf.nest.flatten(self._state_spec)]
@@ -70,7 +72,11 @@ class Interface:
         reward: Nest = None,
     ) -> tuple[TimeStep, Nest]:
         """The policy's time step and state."""
-        observation = _within_categories(self.with_mask(observation, mask), self._observation_spec)
+        observation = self.with_mask(observation, mask)
+        if self.codec:
+            observation = self.codec.encode(observation)
+        else:
+            observation = _within_categories(observation, self._observation_spec)
         size = tf.shape(tf.nest.flatten(observation)[0])[0]
         if reward is None:
             reward = tensor_spec.zero_spec_nest(self._reward_spec, outer_dims=[size])
@@ -125,9 +131,8 @@ class Interface:
 
     def _taking(self, time_step: TimeStep, state: Nest, drawn: Packed) -> Nest:
         action = self.layout.unpack(drawn)
-        if not self._sizes:
-            return unwrapped(action)
-        return self._with_state(action, self._policy.step(time_step, state, None, action).state)
+        after = self._policy.step(time_step, state, None, action).state if self._sizes else ()
+        return self._with_state(action, after)
 
     def _action_probabilities(self, time_step: TimeStep, state: Nest) -> Nest:
         return self.by_action(tf.nn.softmax(self._distribution(time_step, state).choices.logits))
@@ -156,11 +161,13 @@ class Interface:
         return ActionDistribution(Categorical.masked(tf.zeros_like(is_best, tf.float32), is_best))
 
     def _with_state(self, action: Nest, state: Nest) -> Nest:
-        return (unwrapped(action), self._pack(state)) if self._sizes else unwrapped(action)
+        action = self.codec.decode(action) if self.codec else unwrapped(action)
+        return (action, self._pack(state)) if self._sizes else action
 
     def _ways_to_call(self) -> list[dict[str, Nest]]:
         """A Dict observation may keep its mask entry or lose it."""
-        whole = tf.nest.map_structure(batched, self._observation_spec)
+        spec = self.codec.input_specs if self.codec else self._observation_spec
+        whole = tf.nest.map_structure(batched, spec)
         forms, rest = [{"observation": whole}], {}
         if self._has_mask:
             bare, mask = split_mask(whole)
@@ -223,7 +230,9 @@ def _within_categories(observation: Nest, spec: Nest) -> Nest:
 def interface_of(agent: ModularAgent, policy: NetworkPolicy | None = None) -> Interface:
     """`policy` stands in for the agent's greedy one."""
     is_mixed = agent.policy is not agent.greedy_policy
-    return Interface(policy or agent.greedy_policy, agent.needs.lead.reward_scale, is_mixed)
+    return Interface(
+        policy or agent.greedy_policy, agent.needs.lead.reward_scale, is_mixed, agent.codec
+    )
 
 
 def batched(spec: tf.TensorSpec) -> tf.TensorSpec:

@@ -37,10 +37,13 @@ class LogMemory(Memory):
     def sample(self, size: int, batches: int, upcoming: np.ndarray | None) -> Sample:
         episode, time = self._spans.draw(self._random, (batches, size, 1))
         time = np.maximum(time + np.arange(self._needs.window or 0) - self._needs.history, 0)
-        windows = self._spans.rows(episode, time)
+        windows = self._windows(episode, time)
         if self._accrued:
             windows = windows._replace(policy_info={ACCRUED: self._accrued(episode, time)})
         return Sample(self.format.pack(windows))
+
+    def _windows(self, episode: np.ndarray, time: np.ndarray) -> Any:
+        return self._spans.rows(episode, time)
 
     def get_state(self) -> dict[str, Any]:
         return {"random": self._random.bit_generator.state}

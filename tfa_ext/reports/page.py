@@ -1,13 +1,12 @@
 """A page is a list of sections, in one file that uses no network. All text is escaped."""
 
 import base64
-import importlib.util
 import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfa_ext._core.errors import require
+from tfa_ext._core.errors import require_extra
 from tfa_ext._files import output_files
 
 _KIND = output_files.marked("report")
@@ -46,10 +45,7 @@ class Section(NamedTuple):
 
 
 def require_writable(path: Path) -> None:
-    require(
-        all(map(importlib.util.find_spec, ("jinja2", "sklearn"))),
-        "A report needs Jinja and scikit-learn: install tfa_ext with its explain extra.",
-    )
+    require_extra("explain", "A report", "jinja2", "sklearn")
     output_files.require_writable(path, _KIND)
 
 

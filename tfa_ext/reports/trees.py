@@ -33,9 +33,16 @@ class Tree:
         return self._model.predict((table - self._center) / self._unit) * self._size
 
     def outline(
-        self, names: Sequence[str], is_whole: Sequence[bool], say: Callable[[float], str]
+        self,
+        names: Sequence[Any],
+        is_whole: Sequence[bool],
+        say: Callable[[float], str],
+        unit: str = "steps",
     ) -> Outline:
-        """`say` words a leaf's value. Two branches that end alike are one."""
+        """`say` words a leaf's value. Two branches that end alike are one.
+
+        An input of 0 or 1 has two names: what each of those means.
+        """
         nodes = self._model.tree_
 
         def below(node: int) -> Any:
@@ -50,16 +57,15 @@ class Tree:
             edge = nodes.threshold[node] * self._unit[i] + self._center[i]
             digits = 3 + max(int(np.log10(abs(edge) / self._unit[i] + 1e-9)), 0)
             edge = int(np.floor(edge)) if is_whole[i] else float(f"{edge:.{digits}g}")
-            return [
-                branch(f"If {names[i]} is {word} {edge:.12g}", child, side)
-                for word, child, side in zip(("at most", "above"), children, sides)
-            ]
+            own = [f"{names[i]} is {word} {edge:.12g}" for word in ("at most", "above")]
+            conditions = own if isinstance(names[i], str) else names[i]
+            return [branch(f"If {x}", *pair) for x, *pair in zip(conditions, children, sides)]
 
         def branch(condition: str, node: int, side: Any) -> Branch:
             if not isinstance(side, str):
                 return Branch(f"{condition}:", side)
             share = nodes.n_node_samples[node] / nodes.n_node_samples[0]
-            return Branch(f"{condition}: {side} ({share:.0%} of steps)")
+            return Branch(f"{condition}: {side} ({share:.0%} of {unit})")
 
         whole = below(0)
         return Outline([Branch(f"Always: {whole}")] if isinstance(whole, str) else whole)

@@ -3,7 +3,7 @@
 import functools
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,12 @@ from tfa_ext._core import seeding
 from tfa_ext._core.errors import InputError, require
 from tfa_ext._core.factories import make_part
 from tfa_ext._core.tensors import Nest, as_input_errors, unwrapped
+from tfa_ext._files.output_files import is_table_run
 from tfa_ext.agents import ModularAgent
 from tfa_ext.agents.needs import distinct_estimators
 from tfa_ext.config import bindings, isolation
 from tfa_ext.config.reader import Config
+from tfa_ext.data import sources
 from tfa_ext.environments.adapters import action_repeat_of
 from tfa_ext.environments.sources import EnvironmentSource
 from tfa_ext.evaluation.inputs import Inputs, is_outside
@@ -80,6 +82,48 @@ class Run:
     def initial_state(self, batch_size: int) -> np.ndarray:
         """Zeros. With the state of recurrent critics, it may be wider than an export's."""
         return np.zeros((batch_size, self._interface.state_size), np.float32)
+
+    def decide(
+        self,
+        table: Any,
+        output: str | os.PathLike | None = None,
+        *,
+        explore: bool = False,
+        values: bool = False,
+        seed: int | None = None,
+        sheet: str | None = None,
+        read: Mapping[str, str] | None = None,
+    ) -> Any:
+        """For a run from a table, what `tfa-ext act` does with the flags of these names.
+
+        `table` is a file or a data frame. Without an `output` file, it returns a new data frame
+        with the decisions. With one, it returns a summary of them.
+        """
+        require(self.agent.codec, f"'{self.folder}' was not trained on a table, with --action.")
+        from tfa_ext.tables import outputs
+
+        if output is None:
+            require(sources.is_frame(table), "Give a data frame, or name an output file.")
+        else:
+            outputs.require_writable(Path(output))
+        rows = self._decider.sheet(table, sheet, is_whole=output is not None)
+        with self._bindings.applied():
+            random = np.random.default_rng(seed) if explore else None
+            decided = self._decider(rows, read or {}, random, values)
+        if output is None:
+            return outputs.as_frame(decided, table)
+        outputs.write(decided, Path(output))
+        return decided.summary
+
+    @functools.cached_property
+    def _decider(self) -> Any:
+        from tfa_ext.tables import deciding, judging
+        from tfa_ext.tables.knowledge import Knowledge
+
+        known, discount = Knowledge.stored(self.folder), np.mean(self.agent.needs.lead.gamma())
+        value_of = self._givers("value") and judging.in_blocks(lambda now: self._values(now, ()))
+        outcomes = functools.cache(functools.partial(known.of_returns, discount, value_of))
+        return deciding.Decider(known, judging.actions_of(self.agent.greedy_policy), outcomes)
 
     def _outside_training(self, observation: Nest) -> np.ndarray:
         forms = [{"observation": form["observation"]} for form in self._interface.forms]
@@ -192,7 +236,9 @@ def load_run(
     )
     run, own = RunFolder(folder), isolation.Bindings()
     with own.applied(), own_global_randomness():
-        agent = agent or _built(run)
+        codec = _schema_of(run.path)
+        agent = agent or _built(run, codec)
+        agent.codec = codec
         run.restore(agent, checkpoint)
         return Run(agent, run.path, own)
 
@@ -202,7 +248,15 @@ def names_an_agent(folder: Path) -> bool:
     return path.is_file() and bool(Config([str(path)]).value_of("Trainer.agent"))
 
 
-def _built(run: RunFolder) -> ModularAgent:
+def _schema_of(folder: Path) -> Any:
+    if not is_table_run(folder):
+        return None
+    from tfa_ext.tables.knowledge import Knowledge
+
+    return Knowledge.stored(folder).schema
+
+
+def _built(run: RunFolder, codec: Any) -> ModularAgent:
     path = run.path / "config.gin"
     require(path.is_file(), f"'{run.path}' is no run folder: it has no config.gin.")
     require(names_an_agent(run.path), "This run was set up in Python: give load_run its `agent`.")
@@ -210,8 +264,8 @@ def _built(run: RunFolder) -> ModularAgent:
     about = bindings.is_bound("Trainer.data") and about_logs.read(run.path)
     with run.settings.applied():
         run.settings.planned_steps = int(bindings.bound("Trainer.steps") or run.settings.steps)
-        if about:
-            specs, repeat = about_logs.specs_in(about), 1
+        if codec or about:
+            specs, repeat = codec.specs() if codec else about_logs.specs_in(about or {}), 1
         else:
             with EnvironmentSource(bindings.bound("Trainer.environment")).opened(0) as environment:
                 specs = environment.time_step_spec(), environment.action_spec()

@@ -1,5 +1,6 @@
 """Where a run's experience comes from, and the usual case: play in an environment."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tfa_ext import data
@@ -17,6 +18,7 @@ from tfa_ext.loops import offline
 from tfa_ext.loops.base import Loop
 from tfa_ext.loops.fused import make_loop
 from tfa_ext.loops.schedule import UpdateSchedule
+from tfa_ext.runs import transfer
 from tfa_ext.runs.folder import RunFolder
 
 
@@ -27,7 +29,9 @@ class Experience:
       specs: (time_step_spec, action_spec).
       environment: the one that is played in, if any is, and `width` its batch size.
       eval_source: where evaluations play, if they do. `evaluator` is the usual one for that.
-      is_only_instance: whether evaluation must interrupt training, though nobody asked for it.
+      evaluates_only_at_end: unless the user asks for more.
+      codec: the agent's, and `table` what the run knows of a table, if it learns from one.
+      notes: lines to print when the run starts.
       has_recipes_width: whether a recipe could choose the number of environments.
       schedule_file: whose schedule suits an agent that is no preset's, unless its kind says.
       settings: that must stay the same when the run resumes.
@@ -40,7 +44,10 @@ class Experience:
     eval_source: EnvironmentSource | SharedSource | None = None
     evaluator: Any = Evaluator
     width = action_repeat = 1
-    is_only_instance = has_recipes_width = False
+    evaluates_only_at_end = has_recipes_width = False
+    codec: Any = None
+    table: Any = None
+    notes: Sequence[str] = ()
     schedule_file: str | None = None
     settings: dict[str, str]
     parts: dict[str, Any]
@@ -49,6 +56,10 @@ class Experience:
         "load_data.action_spec",
         "estimate_return.discount",
     )
+
+    def initialize(self, agent: ModularAgent, *origin: Any) -> None:
+        """Starts a new run's agent from another run, which is given as `transfer` takes it."""
+        transfer.initialize(agent, *origin)
 
     def check(self, schedule: UpdateSchedule) -> None:
         """Refuses an agent or a schedule that it cannot serve."""
@@ -68,7 +79,7 @@ class Experience:
         """A batch from its logs, where there is no environment to play in."""
         raise NotImplementedError
 
-    def estimate(self, agent: ModularAgent, source: Any, **options: Any) -> data.ReturnEstimates:
+    def estimate(self, agent: ModularAgent, source: Any, **options: Any) -> Any:
         """Of the agent's policy, from those logs."""
         dataset = loaded(source, agent.time_step_spec, agent.action_spec)
         return data.estimate_return(agent.policy, dataset, **options)
@@ -90,8 +101,8 @@ class Played(Experience):
         self.settings = getattr(loop, "settings", {})
         self.used_bindings += ("load_environment.batch_size",) * source.is_batched_here
         is_own = given[1] is None or given[1] is given[0]
-        self.is_only_instance = is_own and not source.is_factory
-        if self.is_only_instance or given[1] == "same":
+        self.evaluates_only_at_end = is_own and not source.is_factory  # It interrupts training.
+        if self.evaluates_only_at_end or given[1] == "same":
             self.eval_source = SharedSource(made, source)
         else:
             self.eval_source = source if is_own else EnvironmentSource(given[1], folder.settings)

@@ -28,6 +28,26 @@ from tfa_ext.train.experience import Experience, loaded
 _STEPS_AT_ONCE = 2**15
 
 
+def from_logs(
+    source: Any,
+    columns: Any,
+    held_out: float,
+    given: tuple[Any, Any],
+    earlier: Any,
+    folder: RunFolder,
+) -> Experience:
+    """With `columns`, the logs are a business's own table."""
+    if columns is None:
+        return Logged(source, held_out, given, folder)
+    require(
+        given == (None, None) and not bindings.is_bound("load_environment.name"),
+        "A run from a table has no environment: drop --env.",
+    )
+    from tfa_ext.train.tabulated import Tabulated
+
+    return Tabulated(source, columns, held_out, earlier, folder)
+
+
 class Logged(Experience):
     """Logs alone. An environment gives only its specs and the evaluations."""
 

@@ -74,6 +74,8 @@ class Recipe:
             factory, options = _unwrapped(value)
             if name in ("data", "replay_from") and isinstance(value, str | os.PathLike):
                 values[f"Trainer.{name}"] = os.path.abspath(os.path.expanduser(value))
+            elif name == "data" and given.get("columns") is not None:
+                continue  # A data frame. The run keeps its rows.
             elif name == "environment" and (factory is load or isinstance(value, str)):
                 named = dict(
                     zip(["name"], getattr(value, "args", ()) if factory is load else [value])
@@ -98,11 +100,12 @@ class Recipe:
         }
 
     def heading(self, schedule: UpdateSchedule, experience: Experience) -> str:
-        """The line that a run starts with."""
+        """What a run prints as it starts."""
         width = experience.width
         origin = f"The schedule of {self.source}" if self.source else "Schedule"
         if experience.environment is None:
-            return f"{origin}: updates on batches of {schedule.batch_size:,}."
+            line = f"{origin}: updates on batches of {schedule.batch_size:,}."
+            return "\n".join([*experience.notes, line])
         unit = "steps" if schedule.unit == "timesteps" else schedule.unit
         # At most one call falls due for each step of the batch.
         every = max(schedule.frequency, width if schedule.unit == "timesteps" else 1)

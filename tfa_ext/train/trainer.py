@@ -14,9 +14,9 @@ from tfa_ext._core import descriptions, seeding
 from tfa_ext._core.configurable import configurable
 from tfa_ext._core.errors import require
 from tfa_ext._core.factories import make_part
+from tfa_ext._files.output_files import is_table_run
 from tfa_ext.agents import ModularAgent
 from tfa_ext.config import bindings
-from tfa_ext.data import ReturnEstimates
 from tfa_ext.evaluation import diagnosis
 from tfa_ext.evaluation.comparison import Comparison
 from tfa_ext.evaluation.evaluator import Evaluator
@@ -25,13 +25,13 @@ from tfa_ext.evaluation.scoring import Scoring
 from tfa_ext.loops.base import Loop
 from tfa_ext.loops.schedule import UpdateSchedule
 from tfa_ext.reports import page
-from tfa_ext.runs import results, rivals, transfer
+from tfa_ext.runs import results, rivals
 from tfa_ext.runs.folder import RunFolder, Which
 from tfa_ext.train.calibration import Calibration
 from tfa_ext.train.callbacks import Callback, Intervention
 from tfa_ext.train.experience import Experience, Played
 from tfa_ext.train.imitation import REHEARSED_SHARE, Imitation
-from tfa_ext.train.logged import Logged
+from tfa_ext.train.logged import from_logs
 from tfa_ext.train.progress import Progress
 from tfa_ext.train.recipes import Recipe
 from tfa_ext.train.runner import Plan, Runner
@@ -98,6 +98,9 @@ class Trainer:
         `regret` always are.
       data: logs to learn from alone: a `data.Dataset`, or what `data.load` takes. `steps` are then
         updates. An environment is optional: it gives the specs and the evaluations.
+      columns: for `data` that is a business's own table or data frame, the names of its
+        "observation", a list, "action" and "reward". Also any "episode", "time", "terminated",
+        "probability", "sheet" and "read", as the flags of those names take them.
       held_out: the share of their episodes that is kept from training, for `estimate`.
       replay_from: logs that a new run in an environment puts into its replay first.
       calibration_share: in a run with limits, the greedy policy plays about so many times `steps`
@@ -144,6 +147,7 @@ class Trainer:
         replay_from: Any = None,
         calibration_share: float = 1.0,
         imitate: Callable[..., Any] | str | None = None,
+        columns: dict | None = None,
     ) -> None:
         positive = {"steps": steps, "eval_episodes": eval_episodes, "eval_step_cap": eval_step_cap}
         for name, count in {**positive, "log_interval": log_interval}.items():
@@ -161,12 +165,14 @@ class Trainer:
         self._origin = None if init_from is None else (init_from, init_checkpoint, init_what_fits)
         self.folder.settings.planned_steps, given = steps, (environment, eval_environment)
         experience: Experience
-        if data is None:
+        has_table = any(x is not None and is_table_run(Path(x)) for x in (root_dir, init_from))
+        if data is None and columns is None and not has_table:
             experience = Played(given, loop, replay_from, self.folder, seed)
         else:
             require(loop is None, "A run from logs has its own loop: drop this one.")
             require(replay_from is None, "Give --data or --replay_from: not both.")
-            experience = Logged(data, held_out, given, self.folder)
+            table = columns or {} if has_table else columns
+            experience = from_logs(data, table, held_out, given, init_from, self.folder)
         self._experience, self.environment = experience, experience.environment
         self._build(agent, schedule)
         factory, arguments = evaluator or experience.evaluator, (self.agent.policy, eval_step_cap)
@@ -182,7 +188,7 @@ class Trainer:
             require(eval_interval != 0, "target_return and patience need an eval_interval above 0.")
             eval_interval = eval_interval or -(-steps // 20)
         elif eval_interval is None:
-            eval_interval = 0 if experience.is_only_instance else -(-steps // 5)
+            eval_interval = 0 if experience.evaluates_only_at_end else -(-steps // 5)
         intervals = log_interval or max(steps // 100, 1), eval_interval
         interventions = self._interventions(steps, imitate, calibration_share, not eval_episodes)
         plan = Plan(steps, *intervals, checkpoint_seconds, stopping, callbacks, seed, interventions)
@@ -197,7 +203,7 @@ class Trainer:
         On Ctrl-C or SIGTERM it saves, and then lets the signal take its usual course.
         """
         if self._origin and not self.folder.checkpoints.paths():
-            transfer.initialize(self.agent, *self._origin)
+            self._experience.initialize(self.agent, *self._origin)
         offered = {"is_observed": bool(self.progress.observers), "progress": self.progress}
         seed = seeding.derive(self._seed, "acting")
         return self._runner.run(self, seed=seed, is_pretrained=self.is_pretrained, **offered)
@@ -237,9 +243,21 @@ class Trainer:
         against: Any = None,
         names: Sequence[str] = (),
         episodes: int = 100,
+        **rows: Any,
     ) -> None:
-        """Writes an HTML page on what the policy does. `names` are those of its inputs."""
+        """Writes an HTML page on what the policy does. `names` are those of its inputs.
+
+        For a run from a table, `rows` are what `estimate` takes.
+        """
         page.require_writable(Path(output))
+        if table := self._experience.table:
+            from tfa_ext.reports import gains
+
+            require(against is None and not names, "A table has its own names, and no rival.")
+            return gains.write(
+                Path(output), self.root_dir, self.agent, table, self.estimate(**rows)
+            )
+        require(not rows, "--data is for a run from a table.")
         from tfa_ext.reports import explanation
 
         rival = None if against is None else self._rival(against)
@@ -260,10 +278,11 @@ class Trainer:
         limits = self.limits(self.evaluate(self.episodes_to_judge(episodes))) if has_limits else []
         return self._diagnose(episodes, seconds, limits)
 
-    def estimate(self, data: Any = None, **options: Any) -> ReturnEstimates:
+    def estimate(self, data: Any = None, **options: Any) -> Any:
         """What `data.estimate_return`, with those options, says of the policy.
 
-        `data` is by default the run's own. Where it is, estimates use what was held out.
+        `data` is by default the run's own. Where it is, estimates use what was held out. A run
+        from a table gives the `gain` of its `result.json`, and takes "sheet" and "read".
         """
         return self._experience.estimate(self.agent, data, **options)
 
@@ -297,7 +316,7 @@ class Trainer:
     def _build(self, agent: Any, schedule: Any) -> None:
         experience, seed = self._experience, seeding.derive(self._seed, "agent")
         self.agent = make_part(agent, ModularAgent, "agent", *experience.specs, seed=seed)
-        self.agent.action_repeat = experience.action_repeat
+        self.agent.action_repeat, self.agent.codec = experience.action_repeat, experience.codec
         self._recipe.lend_schedule(schedule, self.agent, experience)
         offered = {"seed": seeding.derive(self._seed, "schedule"), "environment": self.environment}
         self.schedule = make_part(

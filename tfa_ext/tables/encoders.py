@@ -1,0 +1,191 @@
+"""A column's encoder: from its cells to what a network sees, in TensorFlow ops, as exports need."""
+
+import dataclasses
+import datetime
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfa_ext._core.numbers import shown
+from tfa_ext.data.cells import MISSING
+from tfa_ext.data.columns import folded
+from tfa_ext.tables.cells import CATEGORY, DATE, NUMBER
+from tfa_ext.tables.words import Words
+
+OTHER = 0  # The code of a rare or unseen word.
+MOST_WORDS, _FEWEST_ROWS, _QUANTILES, _LEEWAY, _YEAR = 200, 5, 9, 0.05, 365.2425
+_LAST_MINUTES = 0.996  # Later in a day, float32 would round to the next.
+
+
+class Parts(NamedTuple):
+    """`ranks` and `signals` are each float32 [B] within -1 and 1, and `codes` int32 [B]."""
+
+    ranks: list[Any]
+    signals: list[Any]
+    codes: list[Any]
+
+
+@dataclasses.dataclass
+class NumberEncoder:
+    """A piecewise linear map from the quantiles `knots` to even steps, which undoes any skew.
+
+    An empty cell has a signal of its own, and otherwise stands at the median.
+    """
+
+    knots: list[float]
+    median: float
+    empty: float  # The share of cells that were.
+    kind: str = NUMBER
+    counts = ()
+
+    @classmethod
+    def fit(cls, column: np.ndarray) -> "NumberEncoder":
+        values = column[np.isfinite(column)].astype(np.float32)
+        values, shares = values if values.size else np.zeros(1), np.linspace(0, 1, _QUANTILES)
+        knots = [np.quantile(x, shares, method="nearest") for x in (values, np.unique(values))]
+        rough = np.unique(knots[0])
+        knots = rough if len(rough) == _QUANTILES else np.unique(knots)
+        return cls(knots.tolist(), float(np.median(values)), float(np.isnan(column).mean()))
+
+    def prepared(self, column: np.ndarray) -> np.ndarray:
+        return column.astype(np.float32)
+
+    def __call__(self, values: tf.Tensor) -> Parts:
+        is_empty, knots = tf.not_equal(values, values), np.float32(self.knots)
+        filled = tf.where(is_empty, np.float32(self.median), values)[:, tf.newaxis]
+        rank = tf.zeros_like(values)
+        if self.knots[1:]:
+            passed = tf.clip_by_value((filled - knots[:-1]) / np.diff(knots), 0.0, 1.0)
+            rank = 2 * tf.reduce_mean(passed, 1) - 1
+        return Parts([rank], [tf.cast(is_empty, tf.float32)] * bool(self.empty), [])
+
+    def is_unseen(self, column: np.ndarray) -> np.ndarray:
+        low, high = self.knots[0], self.knots[-1]
+        leeway = _LEEWAY * (high - low) + 1e-6 * max(abs(low), abs(high))
+        return (
+            (column < low - leeway) | (column > high + leeway) | np.isnan(column) & (not self.empty)
+        )
+
+    def describe(self) -> str:
+        return (
+            f"a number from {shown(self.knots[0])} to {shown(self.knots[-1])}{_empty(self.empty)}"
+        )
+
+
+@dataclasses.dataclass
+class DateEncoder:
+    """The weekday as a category, and the season and any time of day as waves. The year is unused.
+
+    It takes days since 1970. An empty cell is an eighth weekday.
+    """
+
+    first: float
+    last: float
+    weekdays: list[int]
+    months: list[int]
+    has_time: bool
+    empty: float
+    kind: str = DATE
+    counts = (8,)
+
+    @classmethod
+    def fit(cls, column: np.ndarray) -> "DateEncoder":
+        days = column[np.isfinite(column)]
+        seen = (np.unique(x).tolist() for x in (weekdays(column), _months(days)))
+        ends = (float(days.min()), float(days.max())) if days.size else (0.0, 0.0)
+        return cls(*ends, *seen, bool((days % 1).any()), float(np.isnan(column).mean()))  # type: ignore
+
+    def prepared(self, column: np.ndarray) -> np.ndarray:
+        return np.minimum(column, np.floor(column) + _LAST_MINUTES).astype(np.float32)
+
+    def __call__(self, values: tf.Tensor) -> Parts:
+        is_empty = tf.not_equal(values, values)
+        filled = tf.where(is_empty, 0.0, values)
+        days = tf.floor(filled)
+        turns = [days / _YEAR - tf.floor(days / _YEAR), *[filled - days] * self.has_time]
+        waves = [wave(2 * np.pi * x) for x in turns for wave in (tf.sin, tf.cos)]
+        weekday = tf.where(is_empty, 7, (tf.cast(days, tf.int32) + 3) % 7)
+        return Parts([], [tf.where(is_empty, 0.0, x) for x in waves], [weekday])
+
+    def is_unseen(self, column: np.ndarray) -> np.ndarray:
+        near = np.add.outer(self.months, [-1, 0, 1]) % 12
+        is_off_season = np.isfinite(column) & ~np.isin(_months(np.nan_to_num(column)), near)
+        return is_off_season | ~np.isin(weekdays(column), self.weekdays)
+
+    def describe(self) -> str:
+        first, last = (
+            datetime.date.fromordinal(719163 + int(x // 1)) for x in (self.first, self.last)
+        )
+        parts = "weekday, season and time of day" if self.has_time else "weekday and season"
+        return f"a date from {first} to {last}, for its {parts}{_empty(self.empty)}"
+
+
+@dataclasses.dataclass
+class CategoryEncoder:
+    """`words` has the spellings of each common word, whose code is its place counted from 1."""
+
+    words: list[list[str]]
+    rare: int  # How many different words share `OTHER`.
+    empty: float
+    kind: str = CATEGORY
+
+    @classmethod
+    def fit(cls, column: Words) -> "CategoryEncoder":
+        sizes, groups = np.bincount(column.codes, minlength=len(column.spellings)), {}  # type: ignore
+        for i in sorted(np.flatnonzero(sizes), key=lambda i: (-sizes[i], column.spellings[i])):
+            groups.setdefault(folded(column.spellings[i]), []).append(i)
+        totals = {key: sizes[each].sum() for key, each in groups.items()}
+        common = sorted(groups, key=lambda key: (-totals[key], key))[:MOST_WORDS]
+        common = sorted(key for key in common if totals[key] >= _FEWEST_ROWS)
+        words = [list(dict.fromkeys(column.spellings[i] for i in groups[key])) for key in common]
+        return cls(words, len(groups) - len(common), float(column.is_empty().mean()))
+
+    @property
+    def counts(self) -> tuple[int]:
+        return (len(self.words) + 1,)
+
+    def prepared(self, column: Words) -> np.ndarray:
+        codes = {folded(spellings[0]): i for i, spellings in enumerate(self.words, 1)}
+        codes = dict.fromkeys(MISSING, codes.get("", OTHER)) | codes
+        return np.array([codes.get(key, OTHER) for key in column.folded()], np.int32)[column.codes]
+
+    def __call__(self, values: tf.Tensor) -> Parts:
+        """Takes codes, or strings as the table spelled them."""
+        if values.dtype == tf.string:
+            known = [(x, i) for i, spellings in enumerate(self.words, 1) for x in spellings]
+            spellings, codes = zip(*(known or [("", OTHER)]))
+            is_it = tf.equal(values[:, tf.newaxis], tf.constant(spellings))
+            values = tf.reduce_sum(tf.cast(is_it, tf.int32) * np.int32(codes), 1)
+        return Parts([], [], [values])
+
+    def is_unseen(self, column: Words) -> np.ndarray:
+        return self.prepared(column) == OTHER
+
+    def describe(self) -> str:
+        names = [spellings[0] for spellings in self.words if spellings[0]]
+        listed = ", ".join(f"{x:.30}" for x in names[:6]) + ", ..." * (len(names) > 6)
+        rare = f", and {self.rare:,} rare words as one" * bool(self.rare)
+        return f"{len(names)} categories ({listed}){rare}{_empty(self.empty)}"
+
+
+Encoder = NumberEncoder | DateEncoder | CategoryEncoder
+KINDS: dict[Any, Any] = {NUMBER: NumberEncoder, DATE: DateEncoder, CATEGORY: CategoryEncoder}
+
+
+def restored(about: Mapping[str, Any]) -> Encoder:
+    return KINDS[about["kind"]](**about)
+
+
+def weekdays(days: np.ndarray) -> np.ndarray:
+    """Monday is 0, and an empty cell 7."""
+    return np.where(np.isnan(days), 7, (np.floor(days) + 3) % 7).astype(int)
+
+
+def _months(days: np.ndarray) -> np.ndarray:
+    return np.floor(days).astype("datetime64[D]").astype("datetime64[M]").astype(int) % 12
+
+
+def _empty(share: float) -> str:
+    return f"; {share:.{1 if share >= 0.001 else 4}%} empty" * bool(share)
