@@ -14,7 +14,7 @@ TF_AGENTS = $(if $(filter current,$(STACK)),$(INSTALL) --no-deps tf-agents==0.19
 DM_CONTROL = $(INSTALL) --no-deps dm_control
 
 BENCHMARKS := speed scores published exploration deep_thompson bandits games actors fronts
-BENCHMARKS += offline off_policy loading pixels world_models defaults limits tables stock
+BENCHMARKS += offline off_policy loading pixels world_models defaults limits tables serving stock
 
 .PHONY: demo test test-slow lint $(BENCHMARKS)
 
@@ -51,7 +51,7 @@ $(VENV)/installed: setup.py $(wildcard constraints/*) | $(BIN)/python
 	@touch $@
 
 $(VENV)/installed-%: setup.py $(wildcard constraints/*) | $(BIN)/python
-	$(INSTALL) --editable '.[$*,multi-objective,box2d,mujoco,tuning,games,data,explain,atari,dm-control]'
+	$(INSTALL) --editable '.[$*,multi-objective,box2d,mujoco,tuning,games,data,explain,onnx,atari,dm-control]'
 	$(DM_CONTROL)
 	$(TF_AGENTS)
 	@touch $@ $(VENV)/installed

@@ -41,11 +41,13 @@ setup(
         "tqdm>=4.66",
         "matplotlib>=3.8",
         "scipy>=1.11",
+        "onnx>=1.16",
         *where(
             WITH_REVERB,
             "tf-agents>=0.19,<0.20",  # It pins TFP, and typing-extensions for its PolicySaver.
             "tensorflow>=2.15,<2.16",  # Reverb is built against it.
             "numpy>=1.24,<2",
+            "onnx<1.18",  # Later ones need a later typing-extensions.
             "gymnasium>=1.1,<1.4",  # 1.4 needs a later typing-extensions.
             "setuptools<82",  # TensorBoard 2.15 imports pkg_resources.
         ),
@@ -93,6 +95,7 @@ setup(
             # Its labmaze, which the suite does not use, has no later build: see docs/installing.md.
             *where("python_version >= '3.13'", "mujoco", "dm-env", "lxml", "pyparsing"),
         ],
+        "onnx": ["onnxruntime>=1.17"],
         "box2d": ["box2d>=2.3.10"],
         "mujoco": ["mujoco>=3.2", "imageio>=2.14"],
         "benchmarks": ["bsuite>=0.3.6", "minatar>=1.0.15", "pandas>=2"],

@@ -10,7 +10,8 @@ from tests.helpers import ROOT, run, slow
 from tfa_ext import _stack
 
 SELF_CONTAINED = [
-    f"docs/{name}.md" for name in ("walkthrough", "extending", "constraints", "returns", "masks")
+    f"docs/{name}.md"
+    for name in ("walkthrough", "extending", "constraints", "tables", "returns", "masks")
 ]
 PAGES = ["README.md", *(f"docs/{name}.md" for name in ("environments", "deployment"))]
 PAGES += sorted({f"docs/{path.name}" for path in ROOT.glob("docs/*.md")} - set(PAGES))
@@ -39,11 +40,10 @@ def snippets(*pages):
         else:
             for line in code.replace("\\\n", " ").splitlines():
                 program, *arguments = shlex.split(line)
-                assert program == "tfa-ext"
-                yield ["-m", "tfa_ext", *arguments]
+                yield {"tfa-ext": ["-m", "tfa_ext"], "python": []}[program] + arguments
 
 
-@pytest.mark.parametrize("page", [*map(slow, SELF_CONTAINED[:3]), *SELF_CONTAINED[3:]])
+@pytest.mark.parametrize("page", [*map(slow, SELF_CONTAINED[:4]), *SELF_CONTAINED[4:]])
 def test_a_pages_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

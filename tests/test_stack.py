@@ -168,6 +168,7 @@ def test_the_other_private_names_are_still_there():
         ]
         is layer
     )
+    assert "_could_use_gpu_kernel" in vars(tf.keras.layers.LSTM(1))
     assert "_random_generator" in vars(tf.keras.layers.GaussianNoise(1.0))
     schedule = tf.keras.optimizers.schedules.PolynomialDecay(1.0, 9)
     assert tf.keras.optimizers.SGD(schedule)._learning_rate is schedule

@@ -11,15 +11,15 @@ from tf_agents.trajectories import time_step as ts
 
 from tests import toys
 from tests.environments.test_environments import Echo
-from tests.export.test_export import exported
+from tests.export.test_export import randomized
 from tests.helpers import SCALAR, choices, column, first_steps, floats, linear, weights_of
 from tfa_ext import presets, schedules
 from tfa_ext.config import bindings
 from tfa_ext.config.reader import Config
 from tfa_ext.environments import load
-from tfa_ext.export import lite
 from tfa_ext.networks import Trunk
 from tfa_ext.policies import MaskedRandomPolicy
+from tfa_ext.train import export_policy
 
 SPEC = ts.time_step_spec(SCALAR)
 
@@ -100,14 +100,15 @@ def test_what_stock_gin_reads_we_read(tmp_path, monkeypatch):
 def converts(task, folder, **options):
     environment = load(task, batch_size=2, seed=0)
     agent = presets.vpg(environment.time_step_spec(), environment.action_spec(), **options)
-    exported(agent, folder)
-    return lite.convert_and_check(agent, environment, folder / "policy")
+    randomized(agent)
+    said = export_policy(agent, folder / "policy", environment, ["onnx", "tflite"])
+    return "policy.onnx" in said and "policy.tflite" in said
 
 
 def test_a_float64_action_converts_and_keeps_within_its_bounds(tmp_path):
     # The task refuses an action outside its space, and 0.1 and 0.3 are no float32 numbers.
     space = spaces.Box(-0.1, 0.3, (2,), np.float64)
-    assert converts(lambda: Echo(space), tmp_path, network=linear()) == 200
+    assert converts(lambda: Echo(space), tmp_path, network=linear())
 
 
 def test_a_recurrent_export_is_checked_across_episode_ends(tmp_path):
@@ -117,4 +118,4 @@ def test_a_recurrent_export_is_checked_across_episode_ends(tmp_path):
         def pay(self, action):
             return 0.0, self.age == 3
 
-    assert converts(Steered, tmp_path, network=linear(cell="gru", cell_size=4)) == 200
+    assert converts(Steered, tmp_path, network=linear(cell="gru", cell_size=4))

@@ -20,11 +20,15 @@ from tfa_ext.networks import Preprocessing, Trunk
 from tfa_ext.train import export_policy
 
 
-def exported(agent, folder):
+def randomized(agent, scale=1.0):
     random = np.random.default_rng(0)
     for variable in agent.networks["policy"].trainable_variables:
-        variable.assign(random.normal(size=variable.shape))
-    export_policy(agent, folder / "policy")
+        variable.assign(random.normal(0, scale, variable.shape))
+    return agent
+
+
+def exported(agent, folder):
+    export_policy(randomized(agent), folder / "policy", formats=())
     return tf.saved_model.load(str(folder / "policy"))
 
 

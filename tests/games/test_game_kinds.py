@@ -12,10 +12,8 @@ from tests.games.test_self_play import TAKE_AWAY, random_policy, specs_of
 from tests.helpers import command, linear, refused, slow
 from tests.toys import Toy
 from tfa_ext import InputError, presets
-from tfa_ext._runtime.stderr import muted
 from tfa_ext.config.reader import Config
 from tfa_ext.environments import load, preprocess_atari
-from tfa_ext.export import lite
 from tfa_ext.games import Strength, load_game
 from tfa_ext.games.table import Player
 from tfa_ext.train import export_policy
@@ -92,9 +90,7 @@ def test_a_game_without_tensors_is_refused():
 def test_a_game_with_int8_masks_is_exported_to_tflite(tmp_path):
     environment = load_game(TAKE_AWAY, seed=0)
     agent = presets.ppo(*specs_of(environment), network=linear(), baseline=linear(), seed=0)
-    export_policy(agent, tmp_path / "served")
-    with muted():
-        assert lite.convert_and_check(agent, environment, tmp_path / "served") > 0
+    assert "policy.tflite" in export_policy(agent, tmp_path / "served", environment, ["tflite"])
 
 
 def test_a_changed_opponent_is_refused(tmp_path):

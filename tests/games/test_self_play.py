@@ -30,10 +30,9 @@ from tests.helpers import (
 from tests.runs.test_resume import Crash, crash_after, final_state
 from tests.toy_games import Heist, takes_best, takes_one
 from tfa_ext import InputError, presets
-from tfa_ext.acting.numpy_ops import Untranslatable
+from tfa_ext.acting.reading import Untranslatable
 from tfa_ext.config.reader import Config
 from tfa_ext.environments import split_mask
-from tfa_ext.export import lite
 from tfa_ext.games import SelfPlay, Strength, load_game
 from tfa_ext.games.exploitability import Exploitability
 from tfa_ext.games.pool import Pool
@@ -149,8 +148,7 @@ def test_a_mixed_strategy_is_deployed_by_sampling_and_can_be_an_opponent(tmp_pat
     environment, chances = load_game(RockPaperScissors, seed=0), np.array([0.7, 0.1, 0.2])
     agent = presets.nash_ppo(*specs_of(environment), network=linear())
     set_weights(agent.networks["policy"], np.zeros((1, 3)), np.log(chances))
-    export_policy(agent, tmp_path), export_policy(agent, tmp_path)
-    lite.convert_and_check(agent, environment, tmp_path)
+    export_policy(agent, tmp_path), export_policy(agent, tmp_path, environment, ["tflite"])
     ones, exports = np.ones((9000, 1), "f4"), [tf.saved_model.load(str(tmp_path)) for _ in "ab"]
     small = tf.lite.Interpreter(str(tmp_path / "policy.tflite")).get_signature_runner()
     draws = [*(x.act(observation=ones) for x in exports), small(observation=ones)["action"]]

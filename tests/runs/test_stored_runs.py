@@ -56,7 +56,12 @@ def assert_acts_as_the_export(trainer, folder):
     now, state = environment.reset(), policy.get_initial_state(environment.batch_size)
     for _ in range(8):
         action, after, _ = act(now, state)
-        assert_allclose(served(**interface.named_inputs(now, state))["action"], action, atol=1e-5)
+        numbered = {
+            f"{name}_{i}" if tf.nest.is_nested(nest) else name: leaf
+            for name, nest in interface.arguments_for(now, state).items()
+            for i, leaf in enumerate(tf.nest.flatten(nest))
+        }
+        assert_allclose(served(**numbered)["action"], action, atol=1e-5)
         now, state = environment.step(action.numpy()), after
 
 

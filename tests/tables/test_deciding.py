@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 
+from examples.play_onnx import Policy, check
 from tests.helpers import command, refused
 from tfa_ext import InputError, presets
 from tfa_ext.train import Trainer, load_run
@@ -59,8 +60,8 @@ def folder(tmp_path_factory):
 def test_a_table_is_learned_judged_explained_and_exported(folder, tmp_path):
     """In one test, so that the run is trained once however the tests are shared out."""
     run, new = load_run(folder / "run"), customers(2000, np.random.default_rng(1))
-    for check in (decisions, exploration, rows_come_back, workbook_comes_back, report, export):
-        check(run, new, tmp_path)
+    for each in (decisions, exploration, rows_come_back, workbook_comes_back, report, export):
+        each(run, new, tmp_path)
 
 
 def decisions(run, new, _):
@@ -126,7 +127,7 @@ def report(run, _, scratch):
     assert "is estimated. That assumes" in page
 
 
-def export(run, new, _):
+def export(run, new, scratch):
     days = (new["Visit date"] - pd.Timestamp(0)).dt.days
     cells = {
         "Region": list(new["Region"]),
@@ -134,9 +135,11 @@ def export(run, new, _):
         "Age": np.float32(new["Age"]),
     }
     cells = {name: tf.constant(x) for name, x in cells.items()}
-    policy = tf.saved_model.load(str(run.folder / "policy"))
-    served = policy.act(observation=cells)
-    assert [x.decode() for x in served.numpy()] == list(run.decide(new)["Offer"])
+    assert "policy.tflite" in command("export", "--root_dir", run.folder, "--output", scratch / "x")
+    policy, wanted = tf.saved_model.load(str(scratch / "x")), list(run.decide(new)["Offer"])
+    assert [x.decode() for x in policy.act(observation=cells).numpy()] == wanted
+    assert check(policy := Policy(scratch / "x"))
+    assert list(policy(Region=new["Region"], Visit_date=days, Age=new["Age"])["action"]) == wanted
 
 
 @pytest.mark.slow

@@ -1,6 +1,9 @@
 """Stateless seeds. Stateful random ops ignore their seeds under XLA, so nothing here uses them."""
 
+import contextlib
+import contextvars
 import zlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,6 +11,7 @@ import tensorflow as tf
 
 _MULTIPLIERS = np.array([1664525, 22695477], np.int32)
 _STEPS = np.array([1013904223, 747796405], np.int32)
+_supply = contextvars.ContextVar[Callable[[Any], tf.Tensor] | None]("supply", default=None)
 
 
 def resolve(seed: int | None) -> int:
@@ -41,11 +45,25 @@ def fold(seed: tf.Tensor, index: int | tf.Tensor) -> tf.Tensor:
 
 
 def uniform(shape: object, seed: tf.Tensor, dtype: tf.DType = tf.float32) -> tf.Tensor:
+    if supply := _supply.get():
+        return tf.cast(supply(shape), dtype)
     return tf.random.stateless_uniform(shape, seed, 0.0, 1.0, dtype, alg="philox")
 
 
 def normal(shape: object, seed: tf.Tensor) -> tf.Tensor:
+    if supply := _supply.get():  # By Box and Muller's transform.
+        return tf.sqrt(-2 * tf.math.log(supply(shape))) * tf.cos(2 * np.pi * supply(shape))
     return tf.random.stateless_normal(shape, seed, alg="philox")
+
+
+@contextlib.contextmanager
+def supplied(supply: Callable[[Any], tf.Tensor]) -> Iterator[None]:
+    """`uniform` and `normal` then ask `supply` for uniform numbers of a shape, within (0, 1)."""
+    token = _supply.set(supply)
+    try:
+        yield
+    finally:
+        _supply.reset(token)
 
 
 def permutations(count: int | tf.Tensor, size: int | tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

@@ -14,7 +14,7 @@ from tfa_ext._runtime import compilers, devices
 from tfa_ext._runtime.calls import DirectCall
 from tfa_ext.acting.comparison import require_agreement
 from tfa_ext.acting.numpy_graph import NumpyGraph
-from tfa_ext.acting.numpy_ops import Untranslatable
+from tfa_ext.acting.reading import Untranslatable
 
 _log = logging.getLogger("tfa_ext")
 _MOST_NUMPY_WEIGHTS, _MOST_BESIDE_AN_ACCELERATOR = 2**20, 2**17

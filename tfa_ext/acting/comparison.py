@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfa_ext.acting.numpy_graph import NumpyGraph
-from tfa_ext.acting.numpy_ops import Untranslatable
+from tfa_ext.acting.reading import Untranslatable
 
 _FLOAT_RANGES = ((0.0, 1.0), (-2.0, 2.0), (-40.0, 40.0))  # A trial each.
 _TOLERANCE = 1e-3

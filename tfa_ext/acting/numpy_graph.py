@@ -13,12 +13,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext._core.tensors import op_types
-from tfa_ext.acting.numpy_ops import Untranslatable, translate
+from tfa_ext.acting.numpy_ops import translate
+from tfa_ext.acting.reading import STATEFUL_DRAWS, Reading, Untranslatable
 
-_HARMLESS_STATEFUL = ("Assert", "ReadVariableOp", "If")
-_STATEFUL_DRAWS = ("Multinomial", "RandomStandardNormal", "RandomUniform", "RandomUniformInt")
-_EFFECT = re.compile("Assign|Resource|Random|Truncated|Multinomial|Rng|Stateful|.*PyFunc")
 _NEUTRAL = {np.add: 0, np.multiply: 1, np.subtract: 0}
 # On small arrays, broadcasting costs NumPy several times the arithmetic, so it is done beforehand.
 _LARGEST_BROADCAST = 4096
@@ -49,20 +46,16 @@ class NumpyGraph:
         random: Any,
         stateful_draws: bool = False,
     ) -> None:
-        # Keras would otherwise put each layer through AutoGraph, which takes seconds.
-        plain = tf.autograph.experimental.do_not_convert(lambda *given: function(*given))
-        traced = tf.compat.v1.wrap_function(plain, [tf.TensorSpec([2], tf.int32), *specs])
-        seed, *inputs = traced.graph.inputs[: 1 + len(specs)]
-        operations = traced.graph.get_operations()
-        _require_no_effects(traced.graph, _STATEFUL_DRAWS if stateful_draws else ())
-        self._varying, self._seeded, self.draws = _dependents(operations, seed, inputs)
+        reading = Reading(function, specs, STATEFUL_DRAWS if stateful_draws else ())
+        traced, seed, inputs = reading.traced, reading.seed, reading.inputs
+        self._varying, self._seeded, self.draws = reading.varying, reading.seeded, reading.draws
         self._random, self._arity = random, len(inputs)
         self._slots: list[Any] = [None] * len(inputs)
         self._places = {tensor.name: i for i, tensor in enumerate(inputs)}
         self.program: list[tuple[Any, Any, Any]] = []
         self.ops: list[tf.Operation] = []
         self._held: list[tuple[tf.Tensor, tuple[int, ...], int]] = []
-        for op in operations:
+        for op in reading.operations:
             if op.type == "Assert" and op in self._varying:
                 self._emit(op)
         self.outputs = _getter([self._place(tensor) for tensor in traced.graph.outputs])
@@ -138,46 +131,6 @@ class NumpyGraph:
         place = first if count == 1 else slice(first, first + count)
         self.program.append((function, _getter(arguments), place))
         self.ops.append(op)
-
-
-def _require_no_effects(graph: tf.Graph, allowed: Sequence[str]) -> None:
-    """Branches count too, since one that depends on variables alone runs once for a snapshot."""
-    stateful = {op.type for op in graph.get_operations() if op.op_def.is_stateful} - {*allowed}
-    if "If" in stateful:
-        stateful |= {kind for kind in op_types(graph) if _EFFECT.match(kind)}
-    if effects := stateful - set(_HARMLESS_STATEFUL):
-        raise Untranslatable(f"the op {min(effects)}")
-
-
-def _dependents(
-    operations: list[tf.Operation], seed: tf.Tensor, inputs: list[tf.Tensor]
-) -> tuple[set[tf.Operation], ...]:
-    """The ops that differ from step to step, those that work on the seed, and its draws."""
-    varying, seeded, draws = {tensor.op for tensor in inputs}, {seed.op}, set()
-    for op in operations:
-        sources = [] if op.type in ("Shape", "ZerosLike") else [x.op for x in op.inputs]
-        is_random = op.type.startswith("StatelessRandom") and "KeyCounter" not in op.type
-        if _makes_a_seed(op):
-            seeded.add(op)
-            continue
-        if (
-            op.type in _STATEFUL_DRAWS
-            or (op.type == "StatelessMultinomial" and sources[2] in seeded)
-            or (is_random and sources[1] in seeded and sources[1] not in varying)
-        ):
-            draws.add(op)
-        elif not seeded.isdisjoint(sources):
-            seeded.add(op)
-        sources += op.control_inputs if op.type == "Identity" else []
-        if op in draws or not varying.isdisjoint(sources):
-            varying.add(op)
-    return varying, seeded, draws
-
-
-def _makes_a_seed(op: tf.Operation) -> bool:
-    """TFP starts each of its draws from a pair of integers that may be any int32."""
-    is_pair = op.type == "RandomUniformInt" and op.outputs[0].shape == [2]
-    return is_pair and tf.get_static_value(op.inputs[1]) == tf.int32.min
 
 
 def _changes_nothing(function: Any, inputs: list[tf.Tensor], op: tf.Operation) -> bool:

@@ -1,8 +1,4 @@
-"""The NumPy function that stands for each TensorFlow op, given that all shapes are fixed.
-
-Translation fails safe: an op is refused if it has an input that its translation did not read, or
-an unread attribute that is not at its default.
-"""
+"""The NumPy function that stands for each TensorFlow op, given that all shapes are fixed."""
 
 import math
 import operator
@@ -14,14 +10,11 @@ import tensorflow as tf
 
 from tfa_ext._core.errors import InputError
 from tfa_ext._core.tensors import CHECK_MARK
+from tfa_ext.acting.reading import Op, Untranslatable, constant_of, shape_of, slices_of
 
 _SMALL, _BOOLS = 64, (np.False_, np.True_)
 _ONE, _ZERO = np.array(1, np.float32), np.array(0, np.float32)
 _EXACT_FLOATS = (tf.float32, tf.float64)  # NumPy and TensorFlow round the shorter ones apart.
-
-
-class Untranslatable(Exception):
-    """Names what NumPy has no stand-in for."""
 
 
 class Call(NamedTuple):
@@ -29,50 +22,6 @@ class Call(NamedTuple):
 
     function: Callable[..., Any] | None
     inputs: list[tf.Tensor]
-
-
-class _Op:
-    """An op, which notes the attributes and inputs that are read."""
-
-    def __init__(self, op: tf.Operation) -> None:
-        self._op, self.type, self.outputs = op, op.type, op.outputs
-        self._attributes: set[str] = set()
-        self._unread = set(range(len(op.inputs)))
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return _shape(self.outputs[0])
-
-    @property
-    def dtype(self) -> Any:
-        return self.outputs[0].dtype.as_numpy_dtype
-
-    def attribute(self, name: str) -> Any:
-        self._attributes.add(name)
-        return self._op.get_attr(name)
-
-    def inputs(self, start: int = 0, stop: int | None = None) -> list[tf.Tensor]:
-        self._unread -= set(range(len(self._op.inputs))[start:stop])
-        return list(self._op.inputs)[start:stop]
-
-    def constant(self, index: int) -> Any:
-        return _constant(self.inputs(index, index + 1 or None)[0])
-
-    def result_shape(self, start: int, stop: int | None = None) -> tuple[int, ...]:
-        """The result's shape, which says all that inputs [start, stop) and such attributes do."""
-        self.inputs(start, stop)
-        self._attributes |= {"shape", "squeeze_dims", "keep_dims"}
-        return self.shape
-
-    def require_all_read(self) -> None:
-        definition = self._op.op_def
-        counts = {each.number_attr for each in (*definition.input_arg, *definition.output_arg)}
-        for each in definition.attr:
-            is_known = each.name in self._attributes | counts or "type" in each.type
-            if not is_known and self._op.node_def.attr[each.name] != each.default_value:
-                raise Untranslatable(f"the {each.name} of the op {self.type}")
-        if self._unread:
-            raise Untranslatable(f"input {min(self._unread)} of the op {self.type}")
 
 
 def _elu(x: np.ndarray, slope: float = 1.0) -> np.ndarray:
@@ -151,7 +100,7 @@ def translate(operation: tf.Operation, random: np.random.Generator | None = None
             raise Untranslatable(f"the op {operation.type} on {dtype.name}")
     if shortcut := _for_small_arrays(operation):
         return shortcut
-    op = _Op(operation)
+    op = Op(operation)
     call = _ordinary(op) if random is None else _draw(op, random)
     if call is None:
         raise Untranslatable(f"the op {op.type}")
@@ -159,7 +108,7 @@ def translate(operation: tf.Operation, random: np.random.Generator | None = None
     return call
 
 
-def _ordinary(op: _Op) -> Call | None:
+def _ordinary(op: Op) -> Call | None:
     if op.type in _PLAIN:
         return Call(_PLAIN[op.type], op.inputs())
     if op.type in _RESHAPES:
@@ -171,12 +120,12 @@ def _ordinary(op: _Op) -> Call | None:
     return _with_attributes(op)
 
 
-def _draw(op: _Op, random: np.random.Generator) -> Call | None:
+def _draw(op: Op, random: np.random.Generator) -> Call | None:
     if not op.type.startswith("Stateless"):
         op.attribute("seed"), op.attribute("seed2")
     if op.type.endswith("Multinomial"):  # By the largest of the logits plus Gumbel noise.
         (logits,), kind = op.inputs(0, 1), op.dtype
-        size = (*op.result_shape(1), _shape(logits)[1])
+        size = (*op.result_shape(1), shape_of(logits)[1])
         return Call(
             lambda x: (x[:, None] + random.gumbel(size=size)).argmax(2).astype(kind), [logits]
         )
@@ -195,14 +144,16 @@ def _draw(op: _Op, random: np.random.Generator) -> Call | None:
 
 def _for_small_arrays(op: tf.Operation) -> Call | None:
     """NumPy's reductions and `where` set up an iterator, which costs more than a few entries do."""
-    if op.type == "IsFinite" and op.inputs[0].op.type == "Sum" and not _shape(op.inputs[0]):
+    if op.type == "IsFinite" and op.inputs[0].op.type == "Sum" and not shape_of(op.inputs[0]):
         whole = op.inputs[0].op.inputs[0]
-        if math.prod(_shape(whole)) <= _SMALL:
+        if math.prod(shape_of(whole)) <= _SMALL:
             return Call(lambda x: _BOOLS[math.isfinite(sum(x.ravel().tolist()))], [whole])
-    if op.type == "SelectV2" and all(_shape(x) == _shape(op.outputs[0]) != () for x in op.inputs):
+    if op.type == "SelectV2" and all(
+        shape_of(x) == shape_of(op.outputs[0]) != () for x in op.inputs
+    ):
         return Call(_select, list(op.inputs))
-    if op.type == "LogSoftmax" and _shape(op.inputs[0])[-1] == 2:
-        zeros = np.zeros(_shape(op.inputs[0]), op.inputs[0].dtype.as_numpy_dtype)
+    if op.type == "LogSoftmax" and shape_of(op.inputs[0])[-1] == 2:
+        zeros = np.zeros(shape_of(op.inputs[0]), op.inputs[0].dtype.as_numpy_dtype)
         return Call(lambda x: -np.logaddexp(zeros, x[..., ::-1] - x), list(op.inputs))
     return None
 
@@ -213,11 +164,11 @@ def _select(condition: np.ndarray, when_true: np.ndarray, when_false: np.ndarray
     return chosen
 
 
-def _with_attributes(op: _Op) -> Call | None:
+def _with_attributes(op: Op) -> Call | None:
     first, shape, dtype = op.inputs(0, 1), op.shape, op.dtype
     match op.type:
         case "Select":  # Its condition may have only the first axis.
-            outer = _shape(first[0]) + (1,) * (len(shape) - len(_shape(first[0])))
+            outer = shape_of(first[0]) + (1,) * (len(shape) - len(shape_of(first[0])))
             return Call(lambda which, a, b: np.where(which.reshape(outer), a, b), op.inputs())
         case "Cast":
             return Call(operator.methodcaller("astype", dtype), first)
@@ -257,7 +208,7 @@ def _with_attributes(op: _Op) -> Call | None:
             columns = np.arange(op.constant(1), dtype=np.int32)
             return Call(lambda x: (x[..., np.newaxis] == columns).astype(dtype), first)
         case "StridedSlice":
-            return Call(operator.itemgetter(_slices(op)), first)
+            return Call(operator.itemgetter(slices_of(op)), first)
         case "Conv2D":
             return _convolution(op)
     return None
@@ -266,11 +217,11 @@ def _with_attributes(op: _Op) -> Call | None:
 def _reshape(source: tf.Tensor, shape: tuple[int, ...]) -> Call:
     while source.op.type in _RESHAPES:
         source = source.op.inputs[0]
-    is_same = shape == _shape(source)
+    is_same = shape == shape_of(source)
     return Call(None if is_same else operator.methodcaller("reshape", shape), [source])
 
 
-def _reduction(op: _Op) -> Call:
+def _reduction(op: Op) -> Call:
     (whole,), reduce, dtype = op.inputs(0, 1), _REDUCTIONS[op.type], op.dtype
     axes, keep = tuple(np.ravel(op.constant(1)).tolist()), op.attribute("keep_dims")
     if math.prod(op.shape) == whole.shape.num_elements():
@@ -280,7 +231,7 @@ def _reduction(op: _Op) -> Call:
 
 def _assertion(inputs: list[tf.Tensor]) -> Call:
     details = [tensor for tensor in inputs[1:] if tensor.dtype != tf.string]
-    words = [np.asarray(_constant(x)).item() for x in inputs[1:] if x.dtype == tf.string]
+    words = [np.asarray(constant_of(x)).item() for x in inputs[1:] if x.dtype == tf.string]
     message = b" ".join(words).decode().removeprefix(CHECK_MARK)
 
     def check(condition: np.ndarray, *values: np.ndarray) -> None:
@@ -290,11 +241,11 @@ def _assertion(inputs: list[tf.Tensor]) -> Call:
     return Call(check, [inputs[0], *details])
 
 
-def _gather(op: _Op) -> Call:
+def _gather(op: Op) -> Call:
     (table, indices), axis = op.inputs(0, 2), int(op.constant(2))
     if tf.get_static_value(indices) is not None:
         return Call(lambda x, places: x.take(places, axis), [table, indices])
-    size = _shape(table)[axis]
+    size = shape_of(table)[axis]
 
     def gather(x: np.ndarray, places: np.ndarray) -> np.ndarray:
         if not 0 <= places.min() <= places.max() < size:  # NumPy would count -1 from the end.
@@ -304,7 +255,7 @@ def _gather(op: _Op) -> Call:
     return Call(gather, [table, indices])
 
 
-def _split(op: _Op) -> Call:
+def _split(op: Op) -> Call:
     """The sizes of the parts are those of the results."""
     whole = op.inputs()[op.type == "Split"]
     parts: list[Any] = list(range(len(op.outputs)))
@@ -312,33 +263,15 @@ def _split(op: _Op) -> Call:
         axis = op.attribute("axis") % whole.shape.rank
     else:
         axis = int(op.constant(0 if op.type == "Split" else 2)) % whole.shape.rank
-        edges = np.cumsum([0, *(_shape(part)[axis] for part in op.outputs)])
+        edges = np.cumsum([0, *(shape_of(part)[axis] for part in op.outputs)])
         parts = list(map(slice, edges, edges[1:]))
     return Call(operator.itemgetter(*[(*[slice(None)] * axis, part) for part in parts]), [whole])
 
 
-def _slices(op: _Op) -> tuple[Any, ...]:
-    names = ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
-    masks = {name: op.attribute(f"{name}_mask") for name in names}
-
-    def index(i: int, start: int, stop: int, stride: int) -> Any:
-        has = {name for name, mask in masks.items() if mask >> i & 1}
-        if "ellipsis" in has:
-            return ...
-        if "new_axis" in has:
-            return np.newaxis
-        if "shrink_axis" in has:
-            return start
-        return slice(None if "begin" in has else start, None if "end" in has else stop, stride)
-
-    bounds = zip(*(op.constant(i).tolist() for i in (1, 2, 3)))
-    return tuple(index(i, *each) for i, each in enumerate(bounds))
-
-
-def _convolution(op: _Op) -> Call | None:
+def _convolution(op: Op) -> Call | None:
     """Channels last, unpadded and in one group: a matrix product on the patches."""
     inputs = op.inputs()
-    image, window = _shape(inputs[0])[1:], _shape(inputs[1])[:3]
+    image, window = shape_of(inputs[0])[1:], shape_of(inputs[1])[:3]
     over_batch, down, across, over_channels = op.attribute("strides")
     is_plain = op.attribute("padding") == b"VALID" and over_batch == over_channels == 1
     if not (is_plain and op.attribute("data_format") == b"NHWC" and window[2] == image[2]):
@@ -352,16 +285,3 @@ def _convolution(op: _Op) -> Call | None:
         return rows.dot(kernel.reshape(-1, filters)).reshape(batch, height, width, filters)
 
     return Call(convolve, inputs)
-
-
-def _shape(tensor: tf.Tensor) -> tuple[int, ...]:
-    if not tensor.shape.is_fully_defined():
-        raise Untranslatable(f"the changing shape of {tensor.op.type}")
-    return tuple(tensor.shape)
-
-
-def _constant(tensor: tf.Tensor) -> Any:
-    value = tf.get_static_value(tensor)
-    if value is None:
-        raise Untranslatable(f"an argument computed by {tensor.op.type}")
-    return value

@@ -14,7 +14,6 @@ from tfa_ext._core import limits
 from tfa_ext._core.errors import InputError, require
 from tfa_ext._core.numbers import shown
 from tfa_ext._files import filesystem, output_files
-from tfa_ext._runtime.stderr import muted
 from tfa_ext.cli import columns, goals, startup, wording
 from tfa_ext.config import shipped
 from tfa_ext.distributed import supervisor
@@ -123,19 +122,10 @@ def evaluate(flags: argparse.Namespace) -> None:
 
 
 def export(flags: argparse.Namespace) -> None:
-    """Write a run's policy as a SavedModel and as TFLite, and check both."""
+    """Write a run's policy as ONNX, a SavedModel and TFLite, and check each."""
     filesystem.require_loadable(flags.output)
     output_files.require_outside_runs(Path(flags.output))
-    trainer = _restored(flags, {})
-    from tfa_ext.export import lite
-    from tfa_ext.train import export_policy
-
-    export_policy(trainer.agent, flags.output)
-    with muted():  # The converter lists its ops.
-        count = lite.convert_and_check(trainer.agent, trainer.environment, Path(flags.output))
-    print(
-        f"Wrote {flags.output}, with policy.tflite. Each agrees with the policy on {count} steps."
-    )
+    print(_restored(flags, {}).export(flags.output))
 
 
 def record(flags: argparse.Namespace) -> None:

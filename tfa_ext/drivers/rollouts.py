@@ -12,7 +12,7 @@ from tf_agents.trajectories.time_step import TimeStep
 from tfa_ext._core.constants import FIRST, LAST
 from tfa_ext._core.tensors import Nest, unwrapped
 from tfa_ext.acting.actors import NumpyActor, is_for_graph
-from tfa_ext.acting.numpy_ops import Untranslatable
+from tfa_ext.acting.reading import Untranslatable
 from tfa_ext.drivers import bulk
 from tfa_ext.drivers.stepping import stepper
 

@@ -1,5 +1,6 @@
 """Tells an export of ours from anything else in a folder, so that nothing else is ever replaced."""
 
+import json
 import re
 import shutil
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tfa_ext._core.errors import require
 from tfa_ext._files import filesystem
 
+DESCRIPTION = "policy.json"
 _OUR_FILES = re.compile(
     r"saved_model\.pb.*|fingerprint\.pb|policy\.tflite|assets|variables"
     r"|variables/variables(\.index|\.data-\d+-of-\d+|_temp.*)"
@@ -44,6 +46,7 @@ def require_replaceable(path: Path, is_a_runs: bool = False) -> None:
     for folder in {"assets", "variables"} & set(entries):
         entries += [x.relative_to(path).as_posix() for x in (path / folder).glob("*")]
     assets = {f"assets/{asset.filename}" for asset in graph.asset_file_def} if graph else set()
+    assets |= _described_files(path)
     others = sorted(x for x in entries if not (_OUR_FILES.fullmatch(x) or x in assets))
     require(not others, f"{problem}, such as {others[:3]}: {advice}.")
     is_ours = _is_ours(graph) if graph else is_a_runs or not entries
@@ -100,6 +103,15 @@ def ops_that_reach_outside(path: Path) -> list[str]:
     return sorted(
         {op for op in called if op in unused or (op not in functions and _OUTSIDE.search(op))}
     )
+
+
+def _described_files(path: Path) -> set[str]:
+    """A `policy.onnx` that the user made beside an earlier export is theirs."""
+    try:
+        about = json.loads((path / DESCRIPTION).read_bytes())
+        return {DESCRIPTION, *about["files"]} if about["written_by"] == "tfa_ext" else set()
+    except (OSError, ValueError, KeyError, TypeError):
+        return set()
 
 
 def _graph(path: Path) -> Any:

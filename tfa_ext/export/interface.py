@@ -98,17 +98,35 @@ class Interface:
             )
         return tf.nest.pack_sequence_as(unwrapped(self.layout.spec), leaves)
 
-    def named_inputs(self, time_step: TimeStep, state: Nest) -> dict[str, np.ndarray]:
-        """What the serving signature takes for this step of the policy."""
+    def arguments_for(self, time_step: TimeStep, state: Nest) -> dict[str, Nest]:
+        """Arrays in the first of `forms`, for this step of the policy."""
         parts = {"observation": time_step.observation, "preference": dict(state).get(PREFERENCE)}
         if self._has_mask:
             parts["observation"], parts["mask"] = split_mask(time_step.observation)
         if self._sizes:
             is_first = np.asarray(time_step.step_type)[:, np.newaxis] == FIRST
-            parts["state"] = np.where(is_first, 0, self._pack(state))
+            parts["state"] = np.where(is_first, 0, self.packed(state))
         parts["reward"] = np.column_stack(tf.nest.flatten(time_step.reward))
-        given, specs = named({key: parts[key] for key in self.forms[0]}), named(self.forms[0])
-        return {name: np.asarray(x, specs[name].dtype.as_numpy_dtype) for name, x in given.items()}
+        given = tf.nest.flatten({key: parts[key] for key in self.forms[0]})
+        pairs = zip(given, tf.nest.flatten(self.forms[0]))
+        arrays = [np.asarray(x, spec.dtype.as_numpy_dtype) for x, spec in pairs]
+        return tf.nest.pack_sequence_as(self.forms[0], arrays)
+
+    def thompson(self, time_step: TimeStep, state: Nest) -> tuple[Nest, Nest]:
+        """What `act` gives, under one dropout draw. Then each action's probability, if the masks
+        are few enough to list, or else ()."""
+        (steps, states), network = self._policy.read(time_step, state), self._policy.network
+        memory, seed = states.get(POLICY, ()), seeding.as_pair(0)
+        with tf.init_scope():
+            draws = Draws(network, self._policy.preprocessing.output_spec, _DRAWS)
+        noise = draws.noise(draws.fresh(tf.shape(steps.is_first)[0], seed))
+        best = network(steps, memory, noise=noise)[0].distribution.choices.mode()
+        result = self._taking(time_step, state, Packed(best))
+        if not draws.is_exact:
+            return result, ()
+        q, shares = draws.q_values(steps, memory, seed)
+        wins = tf.one_hot(Categorical.masked(q, steps.mask).mode(), self.layout.width)
+        return result, self.by_action(tf.reduce_sum(wins * tf.reshape(shares, [-1, 1, 1, 1]), 0))
 
     def _act(self, time_step: TimeStep, state: Nest) -> Nest:
         step = self._policy.action(time_step, state)
@@ -162,7 +180,7 @@ class Interface:
 
     def _with_state(self, action: Nest, state: Nest) -> Nest:
         action = self.codec.decode(action) if self.codec else unwrapped(action)
-        return (action, self._pack(state)) if self._sizes else action
+        return (action, self.packed(state)) if self._sizes else action
 
     def _ways_to_call(self) -> list[dict[str, Nest]]:
         """A Dict observation may keep its mask entry or lose it."""
@@ -195,7 +213,7 @@ class Interface:
         )
         return {**observation, MASK_KEY: mask}
 
-    def _pack(self, state: Nest) -> tf.Tensor:
+    def packed(self, state: Nest) -> tf.Tensor:
         leaves = zip(tf.nest.flatten({key: state[key] for key in self._state_spec}), self._sizes)
         return tf.concat([tf.reshape(tf.cast(x, tf.float32), [-1, n]) for x, n in leaves], 1)
 
@@ -237,12 +255,3 @@ def interface_of(agent: ModularAgent, policy: NetworkPolicy | None = None) -> In
 
 def batched(spec: tf.TensorSpec) -> tf.TensorSpec:
     return tf.TensorSpec([None, *spec.shape], spec.dtype)
-
-
-def named(parts: dict[str, Nest]) -> dict[str, Any]:
-    """Serving and TFLite take named tensors: a nest's leaves are numbered in sorted order."""
-    return {
-        f"{name}_{i}" if tf.nest.is_nested(nest) else name: leaf
-        for name, nest in sorted(parts.items())
-        for i, leaf in enumerate(tf.nest.flatten(nest))
-    }

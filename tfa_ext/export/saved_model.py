@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,30 +9,39 @@ from typing import Any
 import tensorflow as tf
 
 from tfa_ext._core import seeding
+from tfa_ext._core.errors import require
 from tfa_ext._core.tensors import Nest, unique
-from tfa_ext._files import filesystem, output_files
+from tfa_ext._files import filesystem
 from tfa_ext._runtime.calls import traced_once
 from tfa_ext.agents import ModularAgent
 from tfa_ext.export import export_folder
-from tfa_ext.export.interface import Interface, interface_of, named
+from tfa_ext.export.base import Format, Job
+from tfa_ext.export.interface import Interface, interface_of
+from tfa_ext.export.signatures import Signature
 
 
-def export_policy(agent: ModularAgent, path: str | os.PathLike) -> None:
-    """Writes the agent's `policy`, with its preprocessing, to the folder `path`.
+class SavedModel(Format):
+    """`act(observation=...)` maps a batch of raw observations to the environment's own actions.
 
-    `act(observation=...)` maps a batch of raw observations to the environment's own actions. Where
-    they apply it also takes `mask`, `state`, `preference` and `reward`. With a state, which starts
-    as `initial_state(batch_size)`, it returns (action, state).
+    Where they apply it also takes `mask`, `state`, `preference` and `reward`. With a state, which
+    starts as `initial_state(batch_size)`, it returns (action, state).
     `sample` takes a `seed` too, and draws from the policy. For discrete actions,
     `action_probabilities` gives the probabilities of that draw. For a Q network with dropout, or an
     ensemble, `q_statistics` gives the "mean" and "std" of Q.
     If the agent is not `greedy`, `act` draws afresh at each call, and there is an `is_mixed`.
     The variable `action_repeat` says for how many of the environment's steps to hold an action.
-    Only an earlier export of tfa_ext, with nothing else in its folder, is ever replaced, and never
-    a run's own.
     """
-    output_files.require_outside_runs(Path(path))
-    Exporter(agent).write(Path(path))
+
+    file = "saved_model.pb"
+
+    def write(self, job: Job) -> None:
+        Exporter(job.agent).save(job.folder)
+        saved = tf.saved_model.load(str(job.folder))
+        serve = saved.signatures["serving_default"]
+        name = job.cases.difference(serve(**tf.nest.map_structure(tf.constant, job.cases.inputs)))
+        require(
+            not name, f"The SavedModel differs from the policy in '{name}': nothing is written."
+        )
 
 
 class Exporter:
@@ -42,13 +50,13 @@ class Exporter:
     def __init__(self, agent: ModularAgent) -> None:
         self.trace = functools.cache(functools.partial(_module_and_signature, agent))
 
-    def write(self, path: Path) -> None:
-        def save(folder: Path) -> None:
-            module, signature = self.trace()
-            tf.saved_model.save(module, str(folder), signature)
+    def save(self, folder: Path) -> None:
+        module, signature = self.trace()
+        tf.saved_model.save(module, str(folder), signature)
 
+    def write(self, path: Path) -> None:
         filesystem.require_loadable(path)
-        export_folder.replace(path, save)
+        export_folder.replace(path, self.save)
 
 
 def _module_and_signature(agent: ModularAgent) -> tuple[tf.Module, Any]:
@@ -71,18 +79,11 @@ def _module_and_signature(agent: ModularAgent) -> tuple[tf.Module, Any]:
         )
         for dtype in (tf.int64, tf.int32):
             module.initial_state.get_concrete_function(tf.TensorSpec([], dtype))
-    specs = {k: tf.TensorSpec(s.shape, s.dtype, k) for k, s in named(interface.forms[0]).items()}
+    signature = Signature(agent)
+    specs = {name: tf.TensorSpec(x.shape, x.dtype, name) for name, x in signature.specs.items()}
 
     def serve(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        arguments = tf.nest.pack_sequence_as(interface.forms[0], [inputs[name] for name in specs])
-        result = module.act(**arguments)
-        outputs = dict(zip(("action", "state"), result if width else [result]))
-        if interface.is_mixed and not interface.layout.has_reals:
-            outputs["probabilities"] = module.action_probabilities(**arguments)
-        if agent.action_repeat > 1:  # Serving and TFLite show no variables.
-            size = tf.shape(next(iter(inputs.values())))[:1]
-            outputs["action_repeat"] = tf.fill(size, agent.action_repeat)
-        return named(outputs)
+        return signature(inputs, module.act)
 
     return module, tf.function(serve, autograph=False).get_concrete_function(**specs)
 

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfa_ext.acting.actors import Actor, NumpyActor
-from tfa_ext.acting.numpy_ops import Untranslatable
+from tfa_ext.acting.reading import Untranslatable
 from tfa_ext.agents import ModularAgent
 from tfa_ext.games.players import PolicyPlayer
 from tfa_ext.games.setting import Setting

@@ -68,6 +68,12 @@ class NumberEncoder:
             (column < low - leeway) | (column > high + leeway) | np.isnan(column) & (not self.empty)
         )
 
+    def examples(self) -> np.ndarray:
+        return np.array([*self.knots, np.nan], np.float32)
+
+    def about(self) -> dict[str, Any]:
+        return {"kind": self.kind, "lowest_seen": self.knots[0], "highest_seen": self.knots[-1]}
+
     def describe(self) -> str:
         return (
             f"a number from {shown(self.knots[0])} to {shown(self.knots[-1])}{_empty(self.empty)}"
@@ -113,6 +119,12 @@ class DateEncoder:
         near = np.add.outer(self.months, [-1, 0, 1]) % 12
         is_off_season = np.isfinite(column) & ~np.isin(_months(np.nan_to_num(column)), near)
         return is_off_season | ~np.isin(weekdays(column), self.weekdays)
+
+    def examples(self) -> np.ndarray:
+        return np.array([*np.linspace(self.first, self.last, 20).round(), np.nan], np.float32)
+
+    def about(self) -> dict[str, Any]:
+        return {"kind": self.kind, "unit": "days since 1970-01-01"}
 
     def describe(self) -> str:
         first, last = (
@@ -162,6 +174,12 @@ class CategoryEncoder:
 
     def is_unseen(self, column: Words) -> np.ndarray:
         return self.prepared(column) == OTHER
+
+    def examples(self) -> np.ndarray:
+        return np.array([*(spellings[0] for spellings in self.words), "any other"], object)
+
+    def about(self) -> dict[str, Any]:
+        return {"kind": self.kind, "labels": [x for spellings in self.words for x in spellings]}
 
     def describe(self) -> str:
         names = [spellings[0] for spellings in self.words if spellings[0]]

@@ -17,6 +17,7 @@ from tfa_ext.tables.cells import CATEGORY, Reading
 from tfa_ext.tables.encoders import Encoder, Parts
 from tfa_ext.tables.roles import Roles
 from tfa_ext.tables.rows import Rows
+from tfa_ext.tables.words import Words
 
 RANKS, SIGNALS = "ranks", "signals"
 _ROWS_AT_ONCE = 2**15
@@ -82,6 +83,24 @@ class Schema:
     def decode(self, action: tf.Tensor) -> tf.Tensor:
         """A quantity as float32, and a word as a string."""
         return tf.gather(tf.constant(self.actions.levels or self.actions.labels), action)
+
+    def cells(self, columns: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """As an export takes them, from columns that have been read."""
+        return {
+            name: np.array(x.spellings, object)[x.codes]
+            if isinstance(x, Words)
+            else self.encoders[name].prepared(x)
+            for name, x in columns.items()
+        }
+
+    def examples(self, count: int) -> dict[str, np.ndarray]:
+        """Made-up cells, as an export takes them."""
+        random = np.random.default_rng(0)
+        return {name: random.choice(x.examples(), count) for name, x in self.encoders.items()}
+
+    def about_input(self, name: str) -> dict[str, Any]:
+        """For an export's description."""
+        return self.encoders[name].about()
 
     def observations(self, columns: Mapping[str, Any]) -> Nest:
         """Arrays, from columns that have been read."""

@@ -5,7 +5,7 @@ import tfa_ext._libraries  # noqa: F401
 from tfa_ext.evaluation.evaluator import Evaluator
 from tfa_ext.evaluation.front import Front
 from tfa_ext.evaluation.recording import record
-from tfa_ext.export.saved_model import export_policy
+from tfa_ext.export.formats import export_policy
 from tfa_ext.loops.base import Loop
 from tfa_ext.loops.overlap import OverlappedLoop
 from tfa_ext.loops.schedule import UpdateSchedule

@@ -1,11 +1,12 @@
 """Where a run's experience comes from, and the usual case: play in an environment."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 from tfa_ext import data
 from tfa_ext._core import seeding
-from tfa_ext._core.errors import require
+from tfa_ext._core.errors import InputError, require
 from tfa_ext._core.factories import make_part
 from tfa_ext._core.tensors import shapes_and_types
 from tfa_ext._files.output_files import is_run
@@ -78,6 +79,12 @@ class Experience:
     def some_observations(self, count: int) -> Any:
         """A batch from its logs, where there is no environment to play in."""
         raise NotImplementedError
+
+    def observations_if_any(self, count: int) -> Any:
+        """None if its logs are gone."""
+        with contextlib.suppress(InputError):
+            return self.some_observations(count)
+        return None
 
     def estimate(self, agent: ModularAgent, source: Any, **options: Any) -> Any:
         """Of the agent's policy, from those logs."""

@@ -85,6 +85,10 @@ class Tabulated(Experience):
             memory = _AnyAction(beliefs.cautious(), dataset, agent, seed)
         return offline.OfflineLoop(schedule, memory, steps)
 
+    def some_observations(self, count: int) -> Any:
+        rows = self.table.rows[np.random.default_rng(0).integers(len(self.table.rows), size=count)]
+        return self.table.schema.cells(rows.observations)
+
     def estimate(self, agent: ModularAgent, source: Any, **options: Any) -> judging.Gain:
         options.pop("seed", None)
         discount = options.pop("discount", 1.0)

@@ -14,6 +14,7 @@ from tfa_ext._core import descriptions, seeding
 from tfa_ext._core.configurable import configurable
 from tfa_ext._core.errors import require
 from tfa_ext._core.factories import make_part
+from tfa_ext._files import filesystem
 from tfa_ext._files.output_files import is_table_run
 from tfa_ext.agents import ModularAgent
 from tfa_ext.config import bindings
@@ -22,6 +23,8 @@ from tfa_ext.evaluation.comparison import Comparison
 from tfa_ext.evaluation.evaluator import Evaluator
 from tfa_ext.evaluation.front import Front
 from tfa_ext.evaluation.scoring import Scoring
+from tfa_ext.export.cases import STEPS
+from tfa_ext.export.formats import publish
 from tfa_ext.loops.base import Loop
 from tfa_ext.loops.schedule import UpdateSchedule
 from tfa_ext.reports import page
@@ -269,6 +272,13 @@ class Trainer:
             self._which,
         )
         explanation.write(Path(output), source, rival, names, episodes)
+
+    def export(self, output: str | os.PathLike, formats: Sequence[str] = ("onnx", "tflite")) -> str:
+        """As `export_policy` does, with the run's own environment or logs. Says what it wrote."""
+        logged = None if self.environment else self._experience.observations_if_any(STEPS)
+        origin: dict[str, Any] = {"run": filesystem.printable(self.root_dir.resolve().name)}
+        origin |= {} if self.environment else {"env_steps": 0}
+        return publish(self.agent, Path(output), formats, self.environment, logged, origin)
 
     def diagnose(self, episodes: int = 30, seconds: float = 60.0) -> diagnosis.Diagnosis:
         """Compares the policy with random and constant actions, and names what may be wrong."""
