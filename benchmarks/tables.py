@@ -76,14 +76,16 @@ def coverage(over_seeds):
         def best(seen):
             return np.int32(known.outcomes.beliefs(seen).cautious().argmax(1))
 
-        policy = types.SimpleNamespace(
-            action=lambda now: types.SimpleNamespace(action=best(now.observation))
-        )
-        tf.config.run_functions_eagerly(True)
-        found = judging.judge(policy, known)
-        tf.config.run_functions_eagerly(False)
+        def action(now):
+            chosen = tf.numpy_function(
+                lambda *x: best(dict(zip(keys, x))), tf.nest.flatten(now.observation), tf.int32
+            )
+            return types.SimpleNamespace(action=chosen)
+
+        keys = sorted((spec := known.schema.specs()[0]).observation)
+        found = judging.judge(types.SimpleNamespace(action=action, time_step_spec=spec), known)
         seen = known.schema.observations(
-            known.read(new.assign(Offer="None", Profit=0)).observations
+            known.read(new.assign(Offer="None", Profit=1)).observations
         )
         value = campaign.values(new, np.array(known.schema.actions.labels)[best(seen)]).mean()
         means, habits = campaign.means(new), campaign.habits(new, PREFERENCES[1])

@@ -29,7 +29,7 @@ async function act(inputs) {
 
 const outputs = await act(about.examples.inputs);
 for (const [name, rows] of Object.entries(about.examples.outputs)) {
-  const given = outputs[name === "state" ? "next_state" : name];
+  const given = outputs[name];
   rows.flat(Infinity).forEach((wanted, i) => {
     const isNear = Math.abs(Number(given[i]) - wanted) <= 1e-3 * (1 + Math.abs(wanted));
     if (given[i] !== wanted && !isNear) throw new Error(`${name} is ${given[i]}, not ${wanted}`);

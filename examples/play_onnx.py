@@ -38,7 +38,7 @@ class Policy:
         inputs = {name: np.asarray(x, dtypes.get(name, "float32")) for name, x in given.items()}
         names = [each.name for each in self._session.get_outputs()]
         outputs = dict(zip(names, self._session.run(None, inputs)))
-        self.state = outputs["state"] = outputs.pop("next_state", None)
+        self.state = outputs.get("next_state")
         return outputs
 
 

@@ -77,7 +77,8 @@ def prepare(folder, preset, kind):
             normalize=True, frames=1 + (kind == "image" and preset != "dreamer")
         )
     }
-    if kind == "recurrent" and preset != "dreamer":
+    # Dreamer has a memory of its own, and an ensemble takes none.
+    if kind == "recurrent" and preset not in ("dreamer", "bootstrapped_dqn"):
         options["network"] = Trunk(
             (8,),
             cell="lstm",
@@ -179,6 +180,7 @@ def test_ops_on_which_the_two_libraries_differ():
         results += [tf.cumsum(x, 1, True, True), tf.math.divide_no_nan(x, tf.floor(x))]
         results += [tf.where(x > 0, x > 2, x < -2), tf.reduce_any(x > 4, 1), tf.argmax(n, 1)]
         results += [tf.gather(x, n[:, 0] % 4, batch_dims=1), tf.pad(x, [[0, 0], [1, 2]], "REFLECT")]
+        results += [tf.linalg.band_part(x[:, :, None] * x[:, None], 1, 0)]
         return {f"y{i}": y for i, y in enumerate(results)}
 
     inputs = {"x": np.float32(np.random.default_rng(0).integers(-12, 12, (50, 4)) / 2)}
@@ -221,6 +223,12 @@ def test_thompson_draws_are_the_collect_policys(tmp_path):
     assert_allclose(
         [frequencies(drawn["action"], 4), drawn["probabilities"][0]], [wanted] * 2, atol=0.02
     )
+
+
+def test_names_are_distinct_whatever_the_keys():
+    keys = "1st", "Región", "a b", "a-b", "state", "温度"
+    names = "observation_1st Region a_b_2 a_b_3 observation_state observation_5 state"
+    assert list(named({"observation": dict.fromkeys(keys, 0), "state": 0})) == names.split()
 
 
 def small_agent(**options):

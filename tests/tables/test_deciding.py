@@ -54,6 +54,7 @@ def folder(tmp_path_factory):
     named += ["--action=Offer", "--reward=Profit", "--data", folder / "logs.csv"]
     said = command("train", *FLAGS, *named, "--steps=400", "--root_dir", folder / "run")
     assert "is better than what was done, and better than always" in said
+    assert "more --steps" not in said
     return folder
 
 
@@ -96,7 +97,7 @@ def rows_come_back(run, _, scratch):
     with (scratch / "new.csv").open("w", newline="") as file:
         csv.writer(file, delimiter=";").writerows(given)
     flags = ["act", "--root_dir", run.folder, "--data", scratch / "new.csv", "--output"]
-    assert "1 of them are unlike the logs" in command(*flags, scratch / "out.csv")
+    assert "Unlike the logs: 1 of them" in command(*flags, scratch / "out.csv")
     back = list(csv.reader((scratch / "out.csv").read_text().splitlines(), delimiter=";"))
     assert [x[:4] for x in back] == [x[:4] for x in given]
     assert [back[i][4] for i in (1, 2, 4)] == ["€249", "'=299", "done"]
@@ -109,14 +110,19 @@ def rows_come_back(run, _, scratch):
 
 def workbook_comes_back(run, _, scratch):
     book, when = openpyxl.Workbook(), datetime.datetime(2025, 1, 11)
-    for row in (["id", "Region", "Visit date", "Age"], [17, "<b>North", when, 30]):
+    for row in (["id", "Region", "Visit date", "Profit", "Age"], [17, "<b>North", when, "=Z9", 30]):
         book.active.append(row)
     book.active["A2"].number_format = "00000"
     book.save(scratch / "new.xlsx")
     run.decide(scratch / "new.xlsx", scratch / "out.xlsx")
     row = openpyxl.load_workbook(scratch / "out.xlsx").active[2]
-    assert [x.value for x in row[:5]] == ["00017", "<b>North", when, 30, "=299"]
-    assert row[4].data_type == "s"
+    assert [x.value for x in row[:6]] == [17, "<b>North", when, None, 30, "=299"]
+    assert row[5].data_type == "s" and row[0].number_format == "00000"
+    run.decide(scratch / "new.xlsx", scratch / "out.parquet")
+    assert pd.read_parquet(scratch / "out.parquet").loc[0, ["id", "Offer"]].tolist() == [
+        "00017",
+        "=299",
+    ]
 
 
 def report(run, _, scratch):
@@ -152,14 +158,14 @@ def test_next_weeks_outcomes_judge_the_policy_and_teach_it(folder, tmp_path):
     judged = command("evaluate", "--root_dir", folder / "run", "--data", week)
     assert "On 1,500 rows" in judged and "estimated" not in judged
     filled.to_csv(week, index=False)
-    flags = ["train", *FLAGS, "--steps=100", "--data", week, "--root_dir", tmp_path / "next"]
+    flags = ["train", *FLAGS, "--steps=2", "--data", week, "--root_dir", tmp_path / "next"]
     said = command(*flags, "--init_from", folder / "run")
     assert json.loads((tmp_path / "next/table.json").read_text())["notes"] == [
-        "500 rows wait for their 'Profit'.",
+        "Rows that wait for their 'Profit': 500.",
         "The earlier run adds 3,000 rows that this table lacks.",
         "4,050 rows are for training, and 450 are held out.",
     ]
-    assert command(*flags, "--init_from", folder / "run") == said
+    assert command(*flags, "--init_from", folder / "run") == said and "more --steps" in said
     drawn.assign(Profit=1).to_csv(week, index=False)
     with pytest.raises(InputError, match="other logs"):
         command(*flags, "--init_from", folder / "run")
@@ -181,7 +187,8 @@ def test_a_run_from_a_frame_resumes_exactly(tmp_path):
         return [x.numpy() for x in load_run(tmp_path / name).agent.policy.variables()]
 
     weights("stopped", max_seconds=1e-9)
-    assert load_run(tmp_path / "stopped").result["updates"] < 200
+    stopped = load_run(tmp_path / "stopped").result
+    assert stopped["updates"] < 200
     np.testing.assert_equal(weights("stopped"), weights("whole"))
 
 
@@ -205,5 +212,5 @@ def test_episodes_teach_a_sacrifice_that_single_rows_do_not(tmp_path):
         found[name] = (run := load_run(tmp_path / name)).decide(new, values=True)
     assert list(found["rows"]["Do"]) == ["wait"] * 3
     assert list(found["episodes"]["Do"]) == ["gift", "gift", "wait"]
-    np.testing.assert_allclose(found["episodes"]["Expected Paid: gift"][1:], [4.7, 2], atol=0.5)
+    np.testing.assert_allclose(found["episodes"]["Expected Paid: gift"], [3.92, 4.97, 2], atol=0.25)
     assert run.result["gain"]["policy"][1] < 4 < run.result["gain"]["policy"][2]

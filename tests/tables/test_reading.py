@@ -125,6 +125,12 @@ def test_an_untidy_file_is_the_clean_one(text, tmp_path):
     assert rows_of(CLEAN.fillna(0)).fingerprint() != rows_of(CLEAN).fingerprint()
 
 
+@pytest.mark.parametrize("footer", ["Total,8,,8\n,,,\nCRM,,,", ",8,,8", "Source: CRM,,,", "```"])
+def test_footers_are_no_rows_but_a_sparse_row_is(footer, tmp_path):
+    (tmp_path / "t.csv").write_text("id,x,a,r\n" + "p,2,u,2\n" * 4 + f"Ann Lee,,,\n{footer}")
+    assert Sheet(tmp_path / "t.csv", ["x"], is_whole=True).count == 5
+
+
 def test_a_workbook_is_searched_for_its_table(tmp_path):
     book, path = openpyxl.Workbook(), tmp_path / "t.xlsx"
     book.active.append(["Read me", "x"])
@@ -164,6 +170,7 @@ def test_plain_logs_load_from_a_workbook_a_frame_and_below_a_title(tmp_path):
         ({"a": ["u", "", "v"]}, {}, "row 2, column 'a' is empty"),
         ({"a probability": [1, 0, 1]}, {}, "row 2, column 'a probability' cannot"),
         ({}, {"observation": ["x", "R"]}, "'r' is named twice"),
+        ({"r": 0}, {}, "0 throughout"),
         ({}, {"observation": ["idd"]}, "Did you mean 'id'"),
         (
             {"t": [1, 2, 1]},
@@ -189,13 +196,11 @@ def test_rows_in_any_order_are_episodes_and_a_waiting_row_cuts_one_off():
     steps = Steps.of(found, schema)
     assert steps.dataset(schema, steps.reward).returns().tolist() == [6, 9]
     assert steps.terminated.tolist() == [True, False] and steps.has_final.tolist() == [False, True]
-    assert steps.targets(0.5, None).tolist() == [2.75, 3.5, 3, 6.5, 5]
-    assert steps.targets(0.5, lambda x: x["ranks"][:, 0]).tolist() == [0.75, 2, 3, 4.5, 5.5]
 
 
 def test_an_earlier_table_counts_once_and_equal_rows_by_chance_are_kept():
     first = pd.DataFrame({"x": np.arange(40) % 2, "a": "u", "r": np.arange(40) // 20})
-    later = first.assign(r=0)
+    later = first.assign(r=1)
     assert len(rows_of(later).after(rows_of(first))) == 80
     assert len(rows_of(pd.concat([later, first[::-1]])).after(rows_of(first))) == 80
 

@@ -89,6 +89,16 @@ class Judge:
         share = (flags[rows.firsts].mean() + later) / max(steps, 1)
         return values[..., :-2].astype(np.float64), float(min(share, 1))
 
+    def next_values(self) -> np.ndarray:
+        """Fits Q. Returns V after each step, [steps, K], which is 0 after a true end."""
+        self.start_values()
+        rows, steps = self._rows, _steps(self._rows)
+        episode = rows.episode[steps]
+        is_over = (rows.time[steps] == rows.spans.lengths[episode] - 1) & rows.spans.terminated[
+            episode
+        ]
+        return self._q.values(steps + 1, self._actions).mean(0)[:, :-2] * ~is_over[:, np.newaxis]
+
     def estimates(self) -> ReturnEstimates:
         values, uncovered = self.start_values(self._dataset.has_probabilities)
         by_member, by_start = values.mean(1), values.mean(0)

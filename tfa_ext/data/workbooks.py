@@ -30,9 +30,10 @@ class Workbook:
     Attributes:
       formats: each column's number format, and `values` its cells as openpyxl gives them. Both are
         filled by `batches`.
+      may_be_unsaved: a column in which a formula without a value is an empty cell.
     """
 
-    separator = None
+    separator = may_be_unsaved = None
 
     def __init__(self, path: Path, names: Sequence[str], sheet: str | None = None) -> None:
         self._path, self._numbers = path, list[int]()
@@ -56,15 +57,23 @@ class Workbook:
 
     def batches(self, wanted: Sequence[int]) -> Iterator[dict[int, pa.Array]]:
         self.values, self._numbers = {i: [] for i in wanted}, []
+        shown: dict[int, list[Any]] = {i: [] for i in wanted}
         for number, cells in self._rows(data_only=True):
             if any(x.value is not None and str(x.value).strip() for x in cells):
                 self._numbers.append(number)
                 for i in wanted:
-                    self.values[i].append(_shown(cells[i]))
-                    if i not in self.formats and cells[i].value is not None:
-                        self.formats[i] = cells[i].number_format
-        self._require_saved_values([i for i in wanted if None in self.values[i]])
-        yield {i: _column(values) for i, values in self.values.items()}
+                    self.values[i].append(cells[i].value)
+                    shown[i].append(_shown(cells[i]))
+                    if self.formats.get(i, "General") == "General":
+                        self.formats[i] = cells[i].number_format or "General"
+        lacking = [i for i in wanted if None in shown[i] and i != self.may_be_unsaved]
+        self._require_saved_values(lacking)
+        yield {i: _column(values) for i, values in shown.items()}
+
+    def has_formula(self, column: int) -> list[bool]:
+        """For each row that `batches` gave."""
+        found = {number for number, cells in self._rows(False) if cells[column].data_type == "f"}
+        return [number in found for number in self._numbers]
 
     def row_number(self, index: int) -> int:
         return self._numbers[index]

@@ -27,8 +27,8 @@ class Cases(NamedTuple):
     scales: dict[str, Any]  # Of each float output, for its tolerance.
 
     def first(self, count: int) -> "Cases":
-        cut = tf.nest.map_structure(lambda x: x[:count], self[:3])
-        return Cases(*cut, self.scales)
+        inputs, wanted, is_tied = tf.nest.map_structure(lambda x: x[:count], self[:3])
+        return Cases(inputs, wanted, is_tied, self.scales)
 
     def difference(self, outputs: Mapping[str, Any]) -> str | None:
         """The name of an output that is not as wanted."""
@@ -88,7 +88,9 @@ class _Recorder:
         return action, after
 
     def cases(self) -> Cases:
-        joined = tf.nest.map_structure(lambda *parts: np.concatenate(parts), *self._steps)
+        inputs, wanted, is_tied = tf.nest.map_structure(
+            lambda *parts: np.concatenate(parts), *self._steps
+        )
         specs = named({"action": unwrapped(self._agent.action_spec)})
         ranges = {
             name: np.float64(x.maximum) - x.minimum
@@ -96,7 +98,12 @@ class _Recorder:
             if hasattr(x, "maximum")
         }
         is_plain = not self._agent.codec
-        return Cases(*joined, {k: x for k, x in ranges.items() if is_plain and np.all(x < 1e30)})
+        return Cases(
+            inputs,
+            wanted,
+            is_tied,
+            {k: x for k, x in ranges.items() if is_plain and np.all(x < 1e30)},
+        )
 
     def _outputs(self, now: TimeStep, state: Nest) -> tuple[Any, ...]:
         agent, interface, policy = self._agent, self._interface, self._agent.greedy_policy

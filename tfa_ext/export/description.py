@@ -11,7 +11,7 @@ from tfa_ext._core.tensors import unwrapped
 from tfa_ext.agents import ModularAgent
 from tfa_ext.export.cases import Cases
 from tfa_ext.export.interface import interface_of
-from tfa_ext.export.signatures import located
+from tfa_ext.export.signatures import NEXT_STATE, located
 
 _EXAMPLES, _MOST_ENTRIES = 4, 2**14
 
@@ -34,7 +34,7 @@ def of(agent: ModularAgent, cases: Cases, origin: Mapping[str, Any]) -> dict[str
         kind = tf.as_dtype(cases.wanted["action"].dtype)
         outputs["action"] = _entry(("action",), [], kind, None) | {"labels": codec.actions.labels}
     if interface.state_size:
-        outputs["state"] = inputs["state"]
+        outputs[NEXT_STATE] = inputs["state"]
     counters = {"env_steps": agent.counters.timesteps, "updates": agent.counters.updates}
     return {
         **{
@@ -55,7 +55,8 @@ def examples_of(cases: Cases | None) -> dict[str, Any]:
     size = sum(x[0].size if x.ndim > 1 else 1 for x in cases.inputs.values())
     clear, count = np.flatnonzero(~cases.is_tied), np.clip(_MOST_ENTRIES // size, 1, _EXAMPLES)
     rows = clear[:: len(clear) // count + 1]
-    sides = {"inputs": cases.inputs, "outputs": cases.wanted}
+    outputs = {NEXT_STATE if name == "state" else name: x for name, x in cases.wanted.items()}
+    sides = {"inputs": cases.inputs, "outputs": outputs}
     return tf.nest.map_structure(lambda x: _plain(x[rows]), sides)
 
 
@@ -73,7 +74,6 @@ def _shortest(bounds: Any) -> np.ndarray:
 def _plain(values: np.ndarray) -> Any:
     if values.dtype == object:
         return np.vectorize(tf.compat.as_str, [object])(values).tolist()
-    is_float = values.dtype.kind == "f"
-    return (
-        np.where(np.isfinite(values), values.astype(object), None) if is_float else values
-    ).tolist()
+    plain = values.astype(object)
+    plain[~np.isfinite(values)] = None
+    return plain.tolist()

@@ -13,9 +13,8 @@ from tfa_ext.acting.reading import Untranslatable
 from tfa_ext.agents import ModularAgent
 from tfa_ext.export.base import Format, Job, require_agreement
 from tfa_ext.export.cases import Cases
-from tfa_ext.export.signatures import NOISE, Signature
+from tfa_ext.export.signatures import NEXT_STATE, NOISE, Signature
 
-NEXT_STATE = "next_state"  # An output cannot have an input's name.
 _ROWS_WITHOUT_A_RUNTIME = 16
 
 

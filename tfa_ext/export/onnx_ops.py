@@ -161,7 +161,8 @@ def _shaping(add: Any, op: Op) -> str | list[str] | None:
 
     match op.type:
         case kind if kind in _RESHAPES and (shape := _nearly_fixed(result)) is not None:
-            op.inputs(), op.ignore("squeeze_dims")
+            op.inputs()
+            op.ignore("squeeze_dims")
             return add.name_of(x) if shape == _nearly_fixed(x) else add("Reshape", x, shape)
         case "Reshape" | "Tile":
             return add(op.type, x, sizes(op.inputs()[1]))
@@ -231,8 +232,14 @@ def _indexing(add: Any, op: Op) -> str | None:
             return _sliced(add, x, slices_of(op))
         case "Slice":
             starts, sizes = (add.fixed(each) for each in op.inputs(1))
-            stops = np.where(sizes < 0, None, starts + sizes)
+            stops = [None if size < 0 else start + size for start, size in zip(starts, sizes)]
             return _sliced(add, x, tuple(map(slice, starts, stops)))
+        case "MatrixBandPart":
+            band = add("Cast", x, to=TensorProto.DOUBLE)
+            for is_upper, reach in zip((1, 0), map(add.fixed, op.inputs(1))):
+                diagonal = np.int64(-reach if is_upper else reach)
+                band = add("Trilu", band, diagonal, upper=is_upper) if reach >= 0 else band
+            return add("Cast", band, to=type_of(x.dtype))
         case "ReverseV2":
             axes = add.fixed(y) % x.shape.rank
             return _sliced(
@@ -252,7 +259,7 @@ def _sliced(add: Any, x: Any, index: tuple[Any, ...]) -> str:
         start = (0 if step > 0 else _FAR) if each.start is None else each.start
         cuts += [[start, np.sign(step) * _FAR if each.stop is None else each.stop, axis, step]]
     if cuts := [cut for cut in cuts if cut[:2] + cut[3:] != [0, _FAR, 1]]:
-        x = add("Slice", x, *np.int64(cuts).T)
+        x = add("Slice", x, *np.array(cuts, np.int64).T)
     if dropped := [i for i, each in enumerate(along) if not isinstance(each, slice)]:
         x = add("Squeeze", x, dropped)
     kept = [each for each in index if each is None or isinstance(each, slice)]

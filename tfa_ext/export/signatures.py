@@ -1,6 +1,7 @@
 """A policy as a function from named tensors to named tensors, which every format serves."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from tfa_ext.agents import ModularAgent
 from tfa_ext.export.interface import interface_of
 
 NOISE, _EDGE = "noise", 1e-7
+NEXT_STATE = "next_state"  # In ONNX, an output cannot have an input's name.
 _RESERVED = re.compile(
     r"(mask|action|probabilities)(_.*)?|(next_)?state|preference|reward|noise|\d.*"
 )
@@ -84,23 +86,29 @@ def located(parts: dict[str, Nest]) -> dict[str, tuple[tuple[Any, ...], Any]]:
     """Each leaf's path and value by its name, in the order of `tf.nest.flatten`.
 
     An observation's entry has its own key, unless that is taken. Others have their role in front.
-    If two keys differ only in what a name cannot hold, all of that role are numbered.
+    A key that no name can hold, or that gives the same name as another, gets its number.
     """
-    found = {}
+    found: dict[str, Any] = {}
     for role, nest in sorted(parts.items()):
         leaves = nest_utils.flatten_with_tuple_paths(nest)
         keys = [
-            re.sub(r"\W+", "_", "_".join(map(str, x)), flags=re.ASCII).strip("_") for x, _ in leaves
+            _plain("_".join(map(str, path))) or (str(i) if path else "")
+            for i, (path, _) in enumerate(leaves)
         ]
+        folded = [key.lower() for key in keys]
+        keys = [f"{x}_{i}" if folded.count(x.lower()) > 1 else x for i, x in enumerate(keys)]
         is_own = role == "observation"
         names = [
             x if is_own and x and not _RESERVED.fullmatch(x) else f"{role}_{x}".rstrip("_")
             for x in keys
         ]
-        if len({x.lower() for x in names}) < len(names):
-            names = [f"{role}_{i}" for i in range(len(names))]
         found |= {name: ((role, *path), leaf) for name, (path, leaf) in zip(names, leaves)}
     return found
+
+
+def _plain(key: str) -> str:
+    bare = "".join(x for x in unicodedata.normalize("NFKD", key) if not unicodedata.combining(x))
+    return re.sub(r"\W+", "_", bare, flags=re.ASCII).strip("_")
 
 
 def _taking_from(noise: tf.Tensor) -> Callable[[Any], tf.Tensor]:

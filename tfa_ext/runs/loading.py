@@ -121,9 +121,9 @@ class Run:
         from tfa_ext.tables.knowledge import Knowledge
 
         known, discount = Knowledge.stored(self.folder), np.mean(self.agent.needs.lead.gamma())
-        value_of = self._givers("value") and judging.in_blocks(lambda now: self._values(now, ()))
-        outcomes = functools.cache(functools.partial(known.of_returns, discount, value_of))
-        return deciding.Decider(known, judging.actions_of(self.agent.greedy_policy), outcomes)
+        policy = self.agent.greedy_policy
+        outcomes = functools.cache(functools.partial(known.of_returns, policy, float(discount)))
+        return deciding.Decider(known, judging.actions_of(policy), outcomes)
 
     def _outside_training(self, observation: Nest) -> np.ndarray:
         forms = [{"observation": form["observation"]} for form in self._interface.forms]

@@ -45,7 +45,7 @@ def of_timestamps(cells: pa.ChunkedArray) -> np.ndarray:
 def read(cells: pa.ChunkedArray, order: str | None = None, takes_serials: bool = False) -> Readings:
     """`cells` are text. With an `order`, no other is tried."""
     text = pc.ascii_lower(pc.utf8_trim_whitespace(cells.fill_null("")))
-    is_filled, time = ~np.asarray(pc.is_in(text, EMPTY).to_numpy(), bool), 0.0
+    is_filled, time = ~np.asarray(pc.is_in(text, EMPTY).to_numpy(), bool), np.zeros(1)
     if pc.any(pc.match_substring(text, ":")).as_py():
         parts = pc.extract_regex(text, _TIME)
         text, time = pc.struct_field(parts, "date").fill_null("?"), _time_of_day(parts)
@@ -84,8 +84,8 @@ def _day(text: str, order: str, takes_serials: bool) -> float:
             year += 0 if year > 99 else 2000 if year < 69 else 1900
             return datetime.date(year, *rest).toordinal() - _EPOCH
         if found := _COMPACT.fullmatch(text):
-            year, month, day = found[1], found[2] or found[4], found[3] or 1
-            return datetime.date(int(year), int(month), int(day)).toordinal() - _EPOCH
+            parts = found[1], found[2] or found[4], found[3] or "1"
+            return datetime.date(*map(int, parts)).toordinal() - _EPOCH
         if _NAMED.fullmatch(text):
             usual = datetime.datetime(1, 1, 1)
             date = dateutil.parser.parse(text, default=usual, ignoretz=True)

@@ -37,7 +37,7 @@ class Decider:
     def sheet(self, source: Any, name: str | None, is_whole: bool) -> Sheet:
         roles = self._roles
         optional = [roles.action, roles.probability_name, UNLIKE, *self._value_names()]
-        return Sheet(source, roles.observation, optional, name, is_whole)
+        return Sheet(source, roles.observation, optional, name, is_whole, roles.reward)
 
     def __call__(
         self,
@@ -69,6 +69,10 @@ class Decider:
             is_open = reader.words(roles.action).is_empty()
         if not is_open.any():
             added, is_open = {f"{name} (policy)": x for name, x in added.items()}, ~is_open
+        elif hasattr(sheet.file, "has_formula") and (i := sheet.index_of(roles.reward)) is not None:
+            # A formula over cells that are still empty shows 0, which would pass for an outcome.
+            is_formula = sheet.file.has_formula(i)[: sheet.count]
+            added[roles.reward] = pc.if_else(is_formula, None, sheet.columns[i])
         unlike = {name: x[is_open] for name, x in unlike.items()}
         return Decided(
             sheet, added, is_open, self._summary(next(iter(added)), action[is_open], unlike)
@@ -91,7 +95,7 @@ class Decider:
         lines = [f"Decided {len(action):,} rows, in the column '{name}'. {each}."]
         if count := np.any(list(unlike.values()), 0).sum():
             each = ", ".join(f"{name} ({x.sum():,})" for name, x in unlike.items() if x.any())
-            lines.append(f"{count:,} of them are unlike the logs, in {each}.")
+            lines.append(f"Unlike the logs: {count:,} of them, in {each}.")
         return "\n".join(lines)
 
 

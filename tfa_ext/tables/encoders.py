@@ -44,16 +44,15 @@ class NumberEncoder:
     def fit(cls, column: np.ndarray) -> "NumberEncoder":
         values = column[np.isfinite(column)].astype(np.float32)
         values, shares = values if values.size else np.zeros(1), np.linspace(0, 1, _QUANTILES)
-        knots = [np.quantile(x, shares, method="nearest") for x in (values, np.unique(values))]
-        rough = np.unique(knots[0])
-        knots = rough if len(rough) == _QUANTILES else np.unique(knots)
+        both = [np.quantile(x, shares, method="nearest") for x in (values, np.unique(values))]
+        knots = np.unique(both[0] if len(set(both[0])) == _QUANTILES else both)  # Ties need more.
         return cls(knots.tolist(), float(np.median(values)), float(np.isnan(column).mean()))
 
     def prepared(self, column: np.ndarray) -> np.ndarray:
         return column.astype(np.float32)
 
     def __call__(self, values: tf.Tensor) -> Parts:
-        is_empty, knots = tf.not_equal(values, values), np.float32(self.knots)
+        is_empty, knots = tf.not_equal(values, values), np.array(self.knots, np.float32)
         filled = tf.where(is_empty, np.float32(self.median), values)[:, tf.newaxis]
         rank = tf.zeros_like(values)
         if self.knots[1:]:
@@ -160,7 +159,8 @@ class CategoryEncoder:
 
     def prepared(self, column: Words) -> np.ndarray:
         codes = {folded(spellings[0]): i for i, spellings in enumerate(self.words, 1)}
-        codes = dict.fromkeys(MISSING, codes.get("", OTHER)) | codes
+        unpadded = {key.lstrip("0"): x for key, x in codes.items() if key.strip("0").isdigit()}
+        codes = dict.fromkeys(MISSING, codes.get("", OTHER)) | unpadded | codes
         return np.array([codes.get(key, OTHER) for key in column.folded()], np.int32)[column.codes]
 
     def __call__(self, values: tf.Tensor) -> Parts:
@@ -169,7 +169,7 @@ class CategoryEncoder:
             known = [(x, i) for i, spellings in enumerate(self.words, 1) for x in spellings]
             spellings, codes = zip(*(known or [("", OTHER)]))
             is_it = tf.equal(values[:, tf.newaxis], tf.constant(spellings))
-            values = tf.reduce_sum(tf.cast(is_it, tf.int32) * np.int32(codes), 1)
+            values = tf.reduce_sum(tf.cast(is_it, tf.int32) * np.array(codes, np.int32), 1)
         return Parts([], [], [values])
 
     def is_unseen(self, column: Words) -> np.ndarray:
@@ -184,7 +184,7 @@ class CategoryEncoder:
     def describe(self) -> str:
         names = [spellings[0] for spellings in self.words if spellings[0]]
         listed = ", ".join(f"{x:.30}" for x in names[:6]) + ", ..." * (len(names) > 6)
-        rare = f", and {self.rare:,} rare words as one" * bool(self.rare)
+        rare = f", and one for rare words ({self.rare:,})" * bool(self.rare)
         return f"{len(names)} categories ({listed}){rare}{_empty(self.empty)}"
 
 

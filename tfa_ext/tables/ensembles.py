@@ -72,7 +72,7 @@ class Ensemble:
         is_own = np.array([side == which for side in sides for which in (0, 1)])
         importance, shares = (
             np.broadcast_to(importance, count),
-            np.float32(~is_own) / (MEMBERS // 2),
+            (~is_own).astype(np.float32) / (MEMBERS // 2),
         )
         totals = [np.cumsum(x * importance) for x in is_own]
         data = observations, action.astype(np.int32), target.astype(np.float32)
@@ -95,7 +95,7 @@ class Ensemble:
     def _trainer(self, random: np.random.Generator, loss: Loss, penalty: float) -> tuple[Any, Any]:
         """The running mean of new weights, and a function that makes some steps."""
         groups = self._groups()
-        members = np.float32(np.bincount(groups))[:, np.newaxis]
+        members = np.bincount(groups).astype(np.float32)[:, np.newaxis]
         sizes, variables = [len(groups), _WIDTH, _WIDTH, len(self._basis)], []
         for inputs, outputs, gain in zip(sizes, sizes[1:], (0.5, 1, 0)):
             kernel = random.normal(0, gain * inputs**-0.5, (MEMBERS, inputs, outputs))

@@ -21,7 +21,7 @@ from tfa_ext.tables.models import Propensities
 from tfa_ext.tables.rows import Rows
 from tfa_ext.tables.steps import Steps
 
-_ROWS_AT_ONCE, _MOST_SINGLES = 2**15, 4
+_ROWS_AT_ONCE, _MOST_SINGLES, _MOST_LAG = 2**15, 4, 0.05
 
 
 class Gain(dict):
@@ -57,35 +57,42 @@ class Gain(dict):
             "logged, and is estimated. That assumes that whoever decided knew nothing about the "
             "outcome beyond the observation's columns. If they did, these figures are biased."
         )
+        lag = (
+            f"The policy falls {shown(self.get('lag'))} a row short of the best actions, by "
+            "the run's own model. Unless it imitates the logs, train it for more --steps."
+        )
         share = self["uncovered_share"]
-        is_uncovered = share > estimates.MOST_UNCOVERED
-        return [assumption] * bool(self["estimated_share"]) + [
-            estimates.uncovered(share)
-        ] * is_uncovered
+        return [
+            *[assumption] * bool(self["estimated_share"]),
+            *[estimates.uncovered(share)] * (share > estimates.MOST_UNCOVERED),
+            *[lag] * ("lag" in self),
+        ]
 
     def __str__(self) -> str:
         return "\n".join([aligned(self.table()), self.verdict(), *self.caveats()])
 
 
-def in_blocks(function: Callable[[Any], tf.Tensor]) -> Callable[[Nest], np.ndarray]:
-    """For any number of observations, from a function of a `TimeStep`."""
+def actions_of(policy: TFPolicy) -> Callable[[Nest], np.ndarray]:
+    """For any number of observations."""
+    specs = {
+        k: tf.TensorSpec([None, *x.shape], x.dtype)
+        for k, x in policy.time_step_spec.observation.items()
+    }
 
-    @tf.function(autograph=False, reduce_retracing=True)
-    def graph(seen: Nest) -> tf.Tensor:
+    def act(seen: Nest) -> tf.Tensor:
         zeros = tf.zeros(tf.shape(tf.nest.flatten(seen)[0])[:1])
-        return function(time_step.TimeStep(tf.cast(zeros, tf.int32), zeros, zeros + 1, seen))
+        now = time_step.TimeStep(tf.cast(zeros, tf.int32), zeros, zeros + 1, seen)
+        return policy.action(now).action
+
+    graph = tf.function(act, autograph=False).get_concrete_function(specs)
 
     def call(observations: Nest) -> np.ndarray:
-        starts = range(0, len(tf.nest.flatten(observations)[0]), _ROWS_AT_ONCE)
-        return np.concatenate(
-            [graph(taken(observations, np.s_[x : x + _ROWS_AT_ONCE])) for x in starts]
-        )
+        count = len(tf.nest.flatten(observations)[0])
+        blocks = (np.s_[x : x + _ROWS_AT_ONCE] for x in range(0, count, _ROWS_AT_ONCE))
+        given = (tf.nest.map_structure(tf.constant, taken(observations, x)) for x in blocks)
+        return np.concatenate(list(map(graph, given)))
 
     return call
-
-
-def actions_of(policy: TFPolicy) -> Callable[[Nest], np.ndarray]:
-    return in_blocks(lambda now: policy.action(now).action)
 
 
 def judge(
@@ -152,7 +159,10 @@ def _of_rows(
 
     own, doubt = scores(chosen), doubts[each, chosen]
     both = (doubt + doubts[each, single]) * (chosen != single)
+    values = beliefs.cautious()
+    lag, room = (float(np.mean(values.max(1) - x)) for x in (values[each, chosen], values.mean(1)))
     return {
+        **({"lag": lag} if lag > _MOST_LAG * room else {}),
         "policy": interval(own, doubt),
         "logged": interval(steps.reward, 0),
         "over_logged": interval(own - steps.reward, doubt),

@@ -12,6 +12,7 @@ import numpy as np
 from tfa_ext._core.errors import InputError, require
 from tfa_ext._core.tensors import Nest
 from tfa_ext._files import filesystem, output_files
+from tfa_ext.data.estimation import Judge
 from tfa_ext.tables import encoders
 from tfa_ext.tables import rows as table_rows
 from tfa_ext.tables.models import Outcomes, Propensities
@@ -61,10 +62,10 @@ class Knowledge:
             (folder / _ABOUT).exists() or not (folder / _ARRAYS).exists(),
             f"'{folder / _ARRAYS}' exists, and is no run's: use a new root_dir.",
         )
-        roles = Roles.of(given, earlier and earlier.schema.roles)
+        roles = Roles.of(given, earlier.schema.roles if earlier else None)
         rows, readings = table_rows.read(source, roles, earlier.schema.readings if earlier else {})
         fingerprint, waiting = rows.fingerprint(), np.sum(~rows.is_finished)
-        notes = [f"{waiting:,} rows wait for their '{roles.reward}'."] * bool(waiting)
+        notes = [f"Rows that wait for their '{roles.reward}': {waiting:,}."] * bool(waiting)
         rows = rows if roles.episode else rows[rows.is_finished]
         if earlier:
             rows, count = rows.after(earlier.rows), len(rows)
@@ -113,12 +114,14 @@ class Knowledge:
         """Of each row's own reward."""
         return Outcomes.from_arrays(self.schema, self._arrays)
 
-    def of_returns(self, discount: float, value_of: Any) -> Outcomes:
-        """A model of each action's return. `value_of` gives the agent's V of observations."""
+    def of_returns(self, policy: Any, discount: float) -> Outcomes:
+        """A model of the return of each action, if that policy takes the later ones."""
         if not self.schema.roles.episode:
             return self.outcomes
         steps, model = self.training, Outcomes(self.schema, self.outcomes.propensities)
-        model.fit(steps.observations, steps.action, steps.targets(discount, value_of), 0)
+        judge = Judge(policy, steps.dataset(self.schema, steps.reward), None, discount, 1, 0)
+        targets = steps.reward + discount * judge.next_values()[:, 0]
+        model.fit(steps.observations, steps.action, targets, 0)
         return model
 
     @functools.cached_property
@@ -149,7 +152,7 @@ class Knowledge:
         if (ranks := self.training.observations.get(RANKS)) is None:
             return {}
         variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(ranks[:100_000].T)))
-        center, whitening = ranks.mean(0), np.float32(axes / np.sqrt(variances + 1e-3))
+        center, whitening = ranks.mean(0), (axes / np.sqrt(variances + 1e-3)).astype(np.float32)
         farthest = _FARTHEST * _distances(ranks, center, whitening).max()
         return {"center": center, "whitening": whitening, "farthest": farthest}
 

@@ -45,7 +45,7 @@ def read(cells: pa.ChunkedArray, mark: str | None = None) -> Readings:
     """`cells` are text. With a `mark`, no other is tried."""
     text = pc.ascii_lower(pc.utf8_trim_whitespace(cells.fill_null("")))
     is_filled = ~_flags(pc.is_in(text, EMPTY))
-    text, factor = text.filter(is_filled), 1.0
+    text, factor = text.filter(is_filled), np.ones(1, int)
     is_plain = _flags(pc.match_substring_regex(text, _PLAIN)).all()
     if not is_plain:
         factor = np.where(_flags(pc.match_substring(text, "%")), 100, 1)

@@ -1,6 +1,7 @@
 """Writes a user's rows back, with the columns that were decided."""
 
 import contextlib
+import functools
 import itertools
 import os
 from collections.abc import Iterator
@@ -165,7 +166,7 @@ def _slices(table: pa.Table) -> Iterator[pa.Table]:
 
 _WRITERS: dict[str, Any] = {
     ".csv": _text,
-    ".tsv": lambda *given: _text(*given, separator="\t"),
+    ".tsv": functools.partial(_text, separator="\t"),
     ".xlsx": _workbook,
     ".parquet": lambda table, _, file: pyarrow.parquet.write_table(table, file),
 }

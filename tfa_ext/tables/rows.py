@@ -168,13 +168,19 @@ def _checked(rows: Rows, roles: Roles, sheet: Sheet) -> Rows:
 
     columns, is_finished = rows.columns, rows.is_finished
     require(is_finished.any(), f"{sheet.name} has no row in which '{roles.reward}' is filled in.")
+    require(
+        np.any(columns["reward"][is_finished]),
+        f"In {sheet.name}, '{roles.reward}' is 0 throughout. Leave an outcome empty until it "
+        "is known.",
+    )
     is_blank = (
         np.isnan(columns["quantity"]) if "quantity" in columns else columns["action"].is_empty()
     )
     refuse(
         is_finished & is_blank,
         roles.action,
-        "is empty, but the row has an outcome. If doing nothing is an action, give it a name",
+        "is empty, but the row has an outcome. If it is a total, delete it. If doing nothing is an "
+        "action, give that a name",
     )
     refuse(
         is_finished & ((columns["probability"] <= 0) | (columns["probability"] > 1)),

@@ -61,15 +61,3 @@ class Steps(NamedTuple):
         )
         fitting.fit(recording, fitting.by_role(*(specs := schema.specs())))
         return Dataset(recording, specs[0].observation)
-
-    def targets(self, discount: float, value_of: Any) -> np.ndarray:
-        """[N]: r + discount V(s'), or with no `value_of`, the discounted rest of the episode."""
-        targets, is_last = self.reward.copy(), np.zeros(len(self.reward), bool)
-        is_last[self.ends - 1] = True
-        if not value_of:
-            for i in np.flatnonzero(~is_last)[::-1]:
-                targets[i] += discount * targets[i + 1]
-            return targets
-        later = np.roll(value_of(self.observations), -1)
-        later[is_last] = value_of(self.finals) * ~self.terminated  # Or else of its last row.
-        return targets + discount * later

@@ -170,12 +170,21 @@ class Calibration(Intervention):
         mix(inside if inside < 1 or is_inside(1.0) else 0.0)
 
     def _search_prices(self, steps: int) -> None:
-        """Stochastic approximation, whose gain halves when an error changes sign (Kesten, 1958)."""
+        """Stochastic approximation, whose gain halves when an error changes sign (Kesten, 1958).
+
+        A greedy policy can jump with its prices. So the last are tried too, and if they break a
+        limit, those that last held are kept.
+        """
         gain, before = np.full_like(self._proportional, 0.15), np.zeros_like(self._proportional)
-        for number in range(self._searches):
+        held = None
+        for number in range(self._searches + 1):
             error = self._probe(f"{steps}, {number}", self._budget / self._searches)
-            gain, before = gain * np.where(error * before < 0, 0.5, 1.1), error
-            self._move(gain * error)
+            held = self._utility.raw.numpy() if self._errors.depth.min() >= 0 else held
+            if number < self._searches:
+                gain, before = gain * np.where(error * before < 0, 0.5, 1.1), error
+                self._move(gain * error)
+        if held is not None:
+            self._utility.raw.assign(held)
 
     def _probe(self, name: str, steps: float) -> np.ndarray:
         utility, wanted = self._utility, int(steps / self._length) if self._length else 0
