@@ -25,7 +25,7 @@ from tfa_ext.train import Trainer, load_run
 ROWS, ROUNDS, ROWS_A_ROUND, EPSILON = 10_000, 10, 1000, 0.1
 PREFERENCES = 0.25, 0.91  # The probability of the logged policy's usual offer.
 SIZES = """
-import json, resource, sys, time
+import json, re, sys, time
 from pathlib import Path
 from tfa_ext.cli import main, startup
 began, (task, folder, data) = time.perf_counter(), sys.argv[1:]
@@ -36,7 +36,8 @@ else:
     from tfa_ext.tables.knowledge import Knowledge
     columns = {"observation": [f"c{i}" for i in range(28)], "action": "a", "reward": "r"}
     Knowledge.learned(data, columns, None, 0.1, Path(folder, "new")).training
-print(json.dumps([time.perf_counter() - began, resource.getrusage(0).ru_maxrss / 2**20]))
+peak = re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1]
+print(json.dumps([time.perf_counter() - began, int(peak) / 2**20]))
 """
 
 

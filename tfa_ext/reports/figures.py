@@ -44,7 +44,7 @@ def groups(
     """A panel for each (input's name, its groups' names, the actions' shares [groups, actions])."""
     palette = matplotlib.colormaps["tab10" if len(labels) <= 10 else "turbo"]
     colors = palette(np.arange(10) if len(labels) <= 10 else np.linspace(0, 1, len(labels)))
-    with _panels(len(inputs), sharex=True) as (figure, panels):
+    with _panels(len(inputs)) as (figure, panels):
         for axes, (title, names, shares) in zip(panels, inputs):
             edges, places = shares.cumsum(1) - shares, -np.arange(len(names))
             bars = [

@@ -42,9 +42,10 @@ class NumberEncoder:
 
     @classmethod
     def fit(cls, column: np.ndarray) -> "NumberEncoder":
-        values = column[np.isfinite(column)].astype(np.float32)
+        values = np.sort(column[np.isfinite(column)].astype(np.float32))
         values, shares = values if values.size else np.zeros(1), np.linspace(0, 1, _QUANTILES)
-        both = [np.quantile(x, shares, method="nearest") for x in (values, np.unique(values))]
+        distinct = values[np.append(True, np.diff(values) != 0)]
+        both = [x[np.rint(shares * (len(x) - 1)).astype(int)] for x in (values, distinct)]
         knots = np.unique(both[0] if len(set(both[0])) == _QUANTILES else both)  # Ties need more.
         return cls(knots.tolist(), float(np.median(values)), float(np.isnan(column).mean()))
 

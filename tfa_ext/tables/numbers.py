@@ -1,5 +1,6 @@
 """Numbers as people write them: 1,234.50, 1.234,50 €, (12), 15%."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,8 @@ class Readings(NamedTuple):
 
 def read(cells: pa.ChunkedArray, mark: str | None = None) -> Readings:
     """`cells` are text. With a `mark`, no other is tried."""
+    if mark != COMMA and (values := _with_points(cells)) is not None:
+        return Readings({POINT: values}, (POINT,), np.zeros(0, int))
     text = pc.ascii_lower(pc.utf8_trim_whitespace(cells.fill_null("")))
     is_filled = ~_flags(pc.is_in(text, EMPTY))
     text, factor = text.filter(is_filled), np.ones(1, int)
@@ -66,6 +69,14 @@ def read(cells: pa.ChunkedArray, mark: str | None = None) -> Readings:
                 digits = pc.replace_substring(digits, old, new)
         found[is_filled] = digits.cast(pa.float64()).to_numpy() / factor
     return Readings(values, marks, np.flatnonzero(is_filled)[~fits[marks[0]]])
+
+
+def _with_points(cells: pa.ChunkedArray) -> np.ndarray | None:
+    """The quick way, if Arrow reads all cells, and an early one shows that the point is decimal."""
+    if pc.any(pc.match_substring_regex(cells[:1000], r"^-?\d+\.(\d\d?|\d{4,})$")).as_py():
+        with contextlib.suppress(pa.ArrowInvalid):
+            return pc.if_else(pc.equal(cells, ""), None, cells).cast(pa.float64()).to_numpy()
+    return None
 
 
 def _bare(text: Any) -> Any:
