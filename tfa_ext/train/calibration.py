@@ -152,8 +152,12 @@ class Calibration(Intervention):
             self._bisect(worst, f"{steps}, turn {turn}")
 
     def _bisect(self, limit: int, name: str) -> None:
-        """For the least share of that limit's safe weights that brings the policy inside it."""
+        """For the least share of that limit's safe weights that brings the policy inside it.
+
+        The policy stays as it was if that share breaks another limit by more.
+        """
         last, beyond, inside = [x.numpy() for x in self._weights], 0.0, 1.0
+        worst = {0.0: self._errors.depth.min()}
 
         def mix(share: float) -> None:
             for variable, ours, safe in zip(self._weights, last, self._safe[limit][1]):
@@ -162,12 +166,13 @@ class Calibration(Intervention):
         def is_inside(share: float) -> bool:
             mix(share)
             self._probe(f"{name} at {share}", self._budget / 10)
+            worst[share] = self._errors.depth.min()
             return self._errors.depth[limit] >= _INSIDE
 
         for _ in range(_BISECTIONS):
             middle = (beyond + inside) / 2 if beyond else inside / 4  # A little is often enough.
             beyond, inside = (beyond, middle) if is_inside(middle) else (middle, inside)
-        mix(inside if inside < 1 or is_inside(1.0) else 0.0)
+        mix(inside if (inside < 1 or is_inside(1.0)) and worst[inside] > worst[0.0] else 0.0)
 
     def _search_prices(self, steps: int) -> None:
         """Stochastic approximation, whose gain halves when an error changes sign (Kesten, 1958).
