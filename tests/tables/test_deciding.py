@@ -157,6 +157,8 @@ def test_next_weeks_outcomes_judge_the_policy_and_teach_it(folder, tmp_path):
     pd.concat([logs(3000, 0), filled]).to_csv(week, index=False)
     judged = command("evaluate", "--root_dir", folder / "run", "--data", week)
     assert "On 1,500 rows" in judged and "estimated" not in judged
+    logs(3000, 0)[:1000].to_csv(week, index=False)  # Only those that were held out may count.
+    assert "On 300 rows" in command("evaluate", "--root_dir", folder / "run", "--data", week)
     filled.to_csv(week, index=False)
     flags = ["train", *FLAGS, "--steps=2", "--data", week, "--root_dir", tmp_path / "next"]
     said = command(*flags, "--init_from", folder / "run")

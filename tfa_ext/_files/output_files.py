@@ -33,6 +33,7 @@ def mark_of(kind: Kind) -> str:
 
 
 CURVES, EPISODE, IMAGINED = map(marked, ("plot", "animation", "picture of imagined steps"))
+TABLE = marked("description of a table")
 
 
 def require_replaceable(path: Path, kind: Kind, fix: str = "choose another name") -> None:
@@ -59,11 +60,8 @@ def is_run(folder: Path) -> bool:
 
 
 def is_table_run(folder: Path) -> bool:
-    return (
-        is_run(folder)
-        and (folder / TABLE_FILES[0]).is_file()
-        and (folder / TABLE_FILES[1]).exists()
-    )
+    about = folder / TABLE_FILES[0]
+    return is_run(folder) and about.is_file() and TABLE.recognises(about.read_bytes())
 
 
 def require_writable(path: Path, kind: Kind) -> None:

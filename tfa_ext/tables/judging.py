@@ -123,7 +123,8 @@ def judge(
 
 def _unseen(rows: Rows, known: Knowledge) -> Rows:
     if "episode" not in rows.columns:
-        return rows[rows.is_finished & ~rows.repeats(known.rows)[1]]
+        rows = rows[rows.is_finished]
+        return rows[~(rows.repeats(known.rows)[1] | rows.is_part_of(known.rows))]
     theirs, mine = known.rows.columns["episode"], rows.columns["episode"]
     trained = set(theirs.folded()[np.unique(theirs.codes[~known.rows.columns["is_held"]])])
     return rows[np.array([key not in trained for key in mine.folded()])[mine.codes]]

@@ -21,7 +21,6 @@ from tfa_ext.tables.rows import Rows
 from tfa_ext.tables.schema import RANKS, Schema
 from tfa_ext.tables.steps import Steps
 
-_KIND = output_files.marked("description of a table")
 _ABOUT, _ARRAYS = output_files.TABLE_FILES
 _FEWEST_ROWS, _STRAY_WORDS, _FARTHEST = 20, 0.01, 1.5
 
@@ -57,7 +56,7 @@ class Knowledge:
         folder: Path,
     ) -> "Knowledge":
         """From a table, after the rows of an `earlier` run. A `share` of episodes is held out."""
-        output_files.require_replaceable(folder / _ABOUT, _KIND, "use a new root_dir")
+        output_files.require_replaceable(folder / _ABOUT, output_files.TABLE, "use a new root_dir")
         require(
             (folder / _ABOUT).exists() or not (folder / _ARRAYS).exists(),
             f"'{folder / _ARRAYS}' exists, and is no run's: use a new root_dir.",
@@ -93,7 +92,10 @@ class Knowledge:
         propensities.fit(steps.observations, steps.action, seed)
         self.outcomes = Outcomes(self.schema, propensities)
         self.outcomes.fit(steps.observations, steps.action, steps.reward, seed)
-        about = {"written_by": output_files.mark_of(_KIND), "schema": self.schema.as_dict()}
+        about = {
+            "written_by": output_files.mark_of(output_files.TABLE),
+            "schema": self.schema.as_dict(),
+        }
         text = json.dumps(about | {"fingerprint": self.fingerprint, "notes": self.notes}, indent=1)
         filesystem.write_atomically(self._folder / _ABOUT, lambda file: file.write(text.encode()))
         self._arrays = self.rows.as_arrays() | self.outcomes.as_arrays() | self._extent()

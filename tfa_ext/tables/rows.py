@@ -99,6 +99,12 @@ class Rows:
                 is_repeated[found] = True
         return tables, is_repeated
 
+    def is_part_of(self, whole: "Rows") -> bool:
+        """False where rows are so alike that it cannot be told."""
+        known = np.unique(whole.digests())
+        are_rare = len(known) >= _NEARLY_ALL * len(whole)
+        return bool(are_rare and np.isin(self.digests(), known).mean() >= _NEARLY_ALL)
+
     def in_order(self) -> np.ndarray:
         """Episode after episode, each by its time."""
         keys = self.columns["table"], self.columns["time"], self.columns["episode"].groups()
