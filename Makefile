@@ -14,7 +14,7 @@ TF_AGENTS = $(if $(filter current,$(STACK)),$(INSTALL) --no-deps tf-agents==0.19
 DM_CONTROL = $(INSTALL) --no-deps dm_control
 
 BENCHMARKS := speed scores published exploration deep_thompson bandits games actors fronts
-BENCHMARKS += offline off_policy loading pixels world_models defaults limits tables serving stock
+BENCHMARKS += offline off_policy loading pixels world_models defaults limits tables serving sets stock
 
 .PHONY: demo test test-slow lint $(BENCHMARKS)
 

@@ -3,3 +3,7 @@
 MASK_KEY = "action_mask"
 FIRST, MID, LAST = range(3)  # The values of TF-Agents' StepType.
 UNRECORDED = 1e30  # For a log-probability: the policy has not changed since it acted.
+
+# A set in an observation is a dict with the first two keys. A graph also has the others.
+ENTITIES, PRESENT = "entities", "present"
+EDGES, EDGE_LINKS, EDGE_PRESENT = "edges", "edge_links", "edge_present"

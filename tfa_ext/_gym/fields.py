@@ -106,8 +106,8 @@ def bounds_of(space: Any) -> tuple[Any, Any]:
     require(
         isinstance(space, spaces.Box),
         f"The space {space} has no fixed shape, or is not Gymnasium's: wrap the environment to "
-        "give Box, "
-        "Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of them.",
+        "give Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of them. An "
+        "observation may also have a Sequence or Graph of those, outside a vector environment.",
     )
     return space.low, space.high
 

@@ -154,7 +154,7 @@ class ModularAgent(ForPpoLearner, tf_agent.TFAgent):
         super().__init__(
             time_step_spec,
             action_spec,
-            best if greedy else _sampling(best, seed),
+            best if greedy else sampling_policy(best, seed),
             exploring,
             self.needs.window,
             training_data_spec=self._stored_spec(exploring.trajectory_spec),
@@ -326,7 +326,7 @@ class ModularAgent(ForPpoLearner, tf_agent.TFAgent):
         return collected._replace(policy_info=info) if added else None
 
 
-def _sampling(greedy: NetworkPolicy, seed: int) -> SamplingPolicy:
+def sampling_policy(greedy: NetworkPolicy, seed: int) -> SamplingPolicy:
     require("table" not in greedy.network.gives, "A Q table has no probabilities: leave greedy on.")
     # Whatever gin says of exploration is not meant for this one.
     plain: dict[str, Any] = dict.fromkeys(("epsilon", "action_noise", "weight_noise"), 0.0)

@@ -81,7 +81,13 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument(
         "--against", metavar="RIVAL", help="also play module:rule, or another run"
     )
-    evaluate.add_argument("--env", metavar="ID", help="another environment with the same spaces")
+    for each in (evaluate, export):
+        each.add_argument(
+            "--env", metavar="ID", help="another with the same spaces, or larger sets"
+        )
+    evaluate.add_argument(
+        "--best_of", type=_count, default=1, metavar="K", help="rollouts of each episode"
+    )
     evaluate.add_argument("--seed", type=int, default=0, metavar="S", help="for the episodes")
     evaluate.add_argument(
         "--opponent", metavar="WHO", help="in a game: random, mcts, mcts:N, a run or an export"
@@ -95,6 +101,7 @@ def _parser() -> argparse.ArgumentParser:
         "--imagined", metavar="FILE", help="also draw what a world model imagines, as a .png"
     )
     export.add_argument("--output", required=True, metavar="DIR", help="a new folder")
+    _add_bindings_flag(export)
     _add_act_flags(command(commands.act))
     _add_record_flags(command(commands.record))
     plot = command(commands.plot)

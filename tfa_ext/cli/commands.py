@@ -87,6 +87,9 @@ def evaluate(flags: argparse.Namespace) -> None:
         ),
         "With --data nothing is played: drop --env, --opponent, --against, --gif and --imagined.",
     )
+    require(
+        flags.best_of == 1 or not (flags.data or flags.against), "--best_of plays the policy alone."
+    )
     opponents = flags.opponent and [flags.opponent]
     changes = {"load_environment.name": flags.env, "Strength.opponents": opponents}
     imagined = flags.imagined and output_files.picture_path(flags.imagined)
@@ -115,7 +118,7 @@ def evaluate(flags: argparse.Namespace) -> None:
     if flags.against:
         print(trainer.compare(flags.against, episodes, flags.seed))
     else:
-        print(wording.of_evaluation(trainer, trainer.evaluate(episodes, flags.seed)))
+        print(wording.of_evaluation(trainer, trainer.evaluate(episodes, flags.seed, flags.best_of)))
     if flags.gif:
         animation.write_gif(trainer.agent.policy, flags.gif, flags.seed)
         print(f"An episode is in {flags.gif}")
@@ -125,7 +128,7 @@ def export(flags: argparse.Namespace) -> None:
     """Write a run's policy as ONNX, a SavedModel and TFLite, and check each."""
     filesystem.require_loadable(flags.output)
     output_files.require_outside_runs(Path(flags.output))
-    print(_restored(flags, {}).export(flags.output))
+    print(_restored(flags, {"load_environment.name": flags.env}).export(flags.output))
 
 
 def record(flags: argparse.Namespace) -> None:

@@ -23,6 +23,8 @@ class ActionLayout:
     Attributes:
       counts: [C], the number of values of each discrete component. `width` is the largest.
       is_binary: [C], whether a component is a bool or a bit, and so needs only one logit.
+      choice_names: [C], such as "job", "gears/1", or "action" for the only one.
+      pointers: the set of the observation that a component chooses from, as `Preprocessing` finds.
       low, high: [D], the bounds of each real component; infinite where it has none.
     """
 
@@ -34,6 +36,12 @@ class ActionLayout:
         self._discrete = [i for i, spec in enumerate(self._specs) if not spec.dtype.is_floating]
         self._real = [i for i, spec in enumerate(self._specs) if spec.dtype.is_floating]
         self.counts = self._join(self._discrete, masks.choice_counts, np.int64)
+        self.choice_names = [
+            (paths[i] or "action") + f"/{j}" * bool(self._specs[i].shape.rank)
+            for i in self._discrete
+            for j in range(self._specs[i].shape.num_elements())
+        ]
+        self.pointers: dict[int, int] = {}
         self.width = int(self.counts.max(initial=0))
         self.in_range = np.arange(self.width) < self.counts[:, np.newaxis]
         small = self._join(self._discrete, lambda spec: spec.dtype in (tf.bool, tf.int8), bool)

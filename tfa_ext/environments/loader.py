@@ -26,6 +26,7 @@ from tfa_ext._gym import atari, control
 from tfa_ext._gym.endings import Ending
 from tfa_ext._gym.fields import bounds_of
 from tfa_ext._gym.objectives import with_objectives
+from tfa_ext._gym.padding import with_padding
 from tfa_ext._gym.reading import A_GAME, Outcome
 from tfa_ext._gym.repeat import RepeatAction
 from tfa_ext._gym.tasks import Tasks, make_task
@@ -44,6 +45,8 @@ def load(
     suite: Callable[..., py_environment.PyEnvironment] | None = None,
     action_repeat: int = 1,
     objectives: Sequence[str] = (),
+    most_entities: int | dict | None = None,
+    copies: int = 1,
 ) -> py_environment.PyEnvironment:
     """Returns `batch_size` copies of a Gymnasium environment, seeded apart.
 
@@ -67,12 +70,21 @@ def load(
         summed. They count as one step. An end, or a change in the mask, cuts it short.
       objectives: entries of each step's `info` that become rewards, beside the environment's own.
         A single one of those is then called "reward".
+      most_entities: the size that a `Sequence` or `Graph` is padded to, or a dict of them by name,
+        with "NAME/edges" for a graph's edges. By default it is that of the action which points at
+        the set, and there are eight edges for each node.
+      copies: so many neighbours in the batch get the same seed, for `SharedBaseline`.
     """
     require(name is not None, "No environment is named: give --env, or bind load_environment.name.")
     require_within("load_environment.batch_size", batch_size, 1, MOST_COPIES)
     require(workers >= 0, f"workers cannot be {workers}.")
     require_within("load_environment.workers", min(workers, batch_size), 0, MOST_PROCESSES)
     require(action_repeat >= 1, f"action_repeat must be at least 1, not {action_repeat}.")
+    require(
+        copies >= 1 and (batch_size % copies == 0 or batch_size == 1),
+        "copies must divide the batch_size.",
+    )
+    own = list(wrappers)
     if objectives:
         wrappers = [*wrappers, functools.partial(with_objectives, names=objectives)]
     if action_repeat > 1:
@@ -105,8 +117,9 @@ def load(
     if isinstance(name, str) and source.id == _stack.SAME_TASKS.get(name):
         differing = [key for key in _stack.DIFFERING_OPTIONS if (env_kwargs or {}).get(key)]
         require(not differing, f"With {differing}, {name} is not {source.id}: name the latter.")
-    make = functools.partial(make_task, source, dict(env_kwargs or {}), tuple(wrappers))
-    seeds = [seeding.derive(seed, f"environment {i}") for i in range(batch_size)]
+    wrappers = *own, functools.partial(with_padding, most=most_entities), *wrappers[len(own) :]
+    make = functools.partial(make_task, source, dict(env_kwargs or {}), wrappers)
+    seeds = [seeding.derive(seed, f"environment {i // copies}") for i in range(batch_size)]
     workers = min(workers, batch_size)
     arguments = make, seeds, run_settings.default("format_1.reads_masks_beside_entries", False)
     tasks = WorkerTasks(*arguments, workers) if workers else Tasks(*arguments)
@@ -129,6 +142,7 @@ class GymnasiumEnvironment(py_environment.PyEnvironment):
             lambda zero: array_spec.ArraySpec(np.shape(zero), np.float32, "reward"), no_reward
         )
         self.adds_mask = mask is not None
+        self.unpadded = getattr(observation_space, "unpadded", None)  # Where it has sets.
         if self.adds_mask:
             mask_spec = tf.nest.map_structure(lambda x: array_spec.ArraySpec(x.shape, bool), mask)
             self._observation_spec = {"observation": self._observation_spec, MASK_KEY: mask_spec}

@@ -16,6 +16,7 @@ from tfa_ext._core.errors import InputError, require, suggestion
 from tfa_ext._core.tensors import Nest, unwrapped
 from tfa_ext.acting import make_actor
 from tfa_ext.agents import ModularAgent
+from tfa_ext.agents.modular import sampling_policy
 from tfa_ext.evaluation.recording import play_episodes
 from tfa_ext.evaluation.scoring import Scoring
 from tfa_ext.loops.collection import Collector
@@ -78,6 +79,7 @@ class RulePlayer:
         observed = agent.time_step_spec.observation
         is_pair = isinstance(observed, Mapping) and set(observed) == {"observation", MASK_KEY}
         self._is_mask_added = is_pair and getattr(environment, "adds_mask", True)
+        self._unpadded = getattr(environment, "unpadded", None)
 
     def __call__(self, now: TimeStep) -> list[np.ndarray]:
         leaves, size = tf.nest.flatten(now.observation), len(now.step_type)
@@ -93,6 +95,7 @@ class RulePlayer:
     def _ask(self, seen: Nest) -> Nest:
         mask = seen.get(MASK_KEY) if isinstance(seen, dict) else None
         seen = seen["observation"] if self._is_mask_added else seen
+        seen = self._unpadded(seen) if self._unpadded else seen
         return self._rule(seen, mask=mask) if self._takes_mask else self._rule(seen)
 
     def _checked(self, action: Nest) -> list[np.ndarray]:
@@ -169,3 +172,21 @@ def play(
     steps = [rows[:-1] for rows in played[:episodes]]
     returns = np.array([collector.format.rewards(rows).sum(0, float) for rows in steps])
     return Played(returns, collector.format.unpack(streams.joined(steps)))
+
+
+def best_of(
+    agent: ModularAgent, scoring: Scoring, count: int, purpose: str, episodes: int
+) -> np.ndarray:
+    """Each episode's best return among the greedy rollout and `count` - 1 sampled ones."""
+    require(
+        scoring.has_plain_episodes, "The best of several rollouts needs one player and one goal."
+    )
+    require(
+        "table" not in agent.greedy_policy.network.gives,
+        "A Q table has no probabilities to draw rollouts from: drop --best_of.",
+    )
+    sampling = PolicyPlayer(sampling_policy(agent.greedy_policy, 0))
+    each = [PolicyPlayer(agent.greedy_policy), *[sampling] * (count - 1)]
+    returns = np.array([play(agent, scoring, x, purpose, episodes).returns for x in each])
+    best = np.argmax([scoring.worth(x) for x in returns], 0)
+    return returns[best, np.arange(len(best))]

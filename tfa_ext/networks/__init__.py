@@ -4,6 +4,7 @@ import tfa_ext._libraries  # noqa: F401
 
 from tfa_ext.networks.base import Network, Prediction
 from tfa_ext.networks.ensemble import EnsembleQNetwork
+from tfa_ext.networks.entities import EntityEncoder
 from tfa_ext.networks.heads import Heads
 from tfa_ext.networks.policy import PolicyNetwork
 from tfa_ext.networks.preprocessing import Preprocessing, reward_sign, signed_log
@@ -22,6 +23,7 @@ __all__ = [
     "ActionValueNetwork",
     "BaseTrunk",
     "EnsembleQNetwork",
+    "EntityEncoder",
     "Heads",
     "Network",
     "PolicyNetwork",

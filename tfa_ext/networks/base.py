@@ -12,6 +12,7 @@ from tfa_ext._core.naming import named_variables
 from tfa_ext._core.tensors import Nest, dimensions, reshape_outer, unwrapped
 from tfa_ext.distributions import ActionLayout, Packed
 from tfa_ext.networks import dropout, encoding, keras_models
+from tfa_ext.networks.entities import PointerHead, SetFeatures
 from tfa_ext.networks.external import ExternalTrunk, Parts
 from tfa_ext.networks.heads import Heads
 from tfa_ext.networks.steps import Mode, Steps
@@ -45,6 +46,7 @@ class Network(tf.Module):
         the names of its extras.
       heads: once it is built, what the last axis of its values stands for.
       takes_action: whether the trunk also reads an action.
+      can_point: whether its head takes `SetFeatures`.
       has_own_unit: whether one of its settings was given in the rewards' unit.
       has_losses: whether its Keras layers have regularizers, or add losses.
       records_state: whether a training window starts from the state that was recorded in acting.
@@ -52,7 +54,7 @@ class Network(tf.Module):
     """
 
     gives: frozenset[str] = frozenset()
-    takes_action = has_own_unit = False
+    takes_action = has_own_unit = can_point = False
     has_losses = False
     records_state = True
 
@@ -175,6 +177,12 @@ class Network(tf.Module):
     def _features(self, steps: Steps, state: Nest, mode: Mode, action: Any) -> tuple[Any, Nest]:
         """What `_head` gets, and the state after each step. Dropout layers are driven in here."""
         features, after = self.trunk(steps, state, mode, action)
+        if isinstance(features, SetFeatures) and not self.can_point:
+            require(
+                "distribution" not in self.gives,
+                f"A {type(self).__name__} cannot point at entities: use ppo or dqn.",
+            )
+            features = features.pooled
         return self._joined(features) if isinstance(features, Parts) else features, after
 
     def _layers_named(self, **attributes: str) -> dict[str, Any]:
@@ -204,6 +212,9 @@ class Network(tf.Module):
         start = initializer(self.trunk.orthogonal, gain, seed)
         return _Linear(size, kernel_initializer=start, name=purpose)
 
+    def _pointer(self, count: int, purpose: str, gain: float, **options: bool) -> PointerHead:
+        return PointerHead(self.layout, count, seeding.derive(self._seed, purpose), gain, **options)
+
     def _value_heads(self, size: int, purpose: str) -> tf.keras.layers.Layer:
         """`size` outputs for each head. All start alike, as the head for a scalar reward would."""
         start = initializer(self.trunk.orthogonal, 1.0, seeding.derive(self._seed, purpose))
@@ -215,5 +226,5 @@ class Network(tf.Module):
 
 
 class _Linear(tf.keras.layers.Dense):
-    def __call__(self, features: tf.Tensor) -> tf.Tensor:
-        return super().__call__(encoding.flatten(features))
+    def __call__(self, features: Any) -> tf.Tensor:
+        return super().__call__(encoding.flatten(getattr(features, "pooled", features)))

@@ -33,7 +33,7 @@ class PolicyNetwork(Network):
         that neighbouring quantities share what they learn.
     """
 
-    gives = frozenset({"distribution"})
+    gives, can_point = frozenset({"distribution"}), True
 
     def __init__(
         self,
@@ -81,7 +81,9 @@ class PolicyNetwork(Network):
             f"The {self._real_head} head needs finite bounds on every float action: "
             "bound the action space, or use real_head='gaussian'.",
         )
-        if layout.has_choices:
+        if self.trunk.gives_entities:
+            self._logits = self._pointer(1, "logits", 0.01)
+        elif layout.has_choices:
             # A binary component has one free logit, beside a fixed zero.
             self._is_free = layout.in_range.copy()
             self._is_free[layout.is_binary, 0] = False
@@ -102,7 +104,7 @@ class PolicyNetwork(Network):
         self._drop_unused("_logits", "_smooth", "_location", "_spread")
 
     def _head(self, features: Any, mask: Any, trade_off: TradeOff) -> Prediction:
-        if not tf.is_tensor(features):
+        if not (tf.is_tensor(features) or self.trunk.gives_entities):
             return Prediction(self._from_stock_actor(features, mask))
         choices = self._choices(features, mask) if self.layout.has_choices else ()
         reals = self._reals(features) if self.layout.has_reals else ()
@@ -110,6 +112,8 @@ class PolicyNetwork(Network):
         return Prediction(ActionDistribution(choices, reals), value)
 
     def _choices(self, features: tf.Tensor, mask: Any) -> Categorical:
+        if self.trunk.gives_entities:
+            return Categorical.masked(self._logits(features)[:, 0], mask)
         free, is_free = self._logits(features), self._is_free
         if hasattr(self, "_smooth"):
             free = self._smooth(encoding.flatten(features), free)

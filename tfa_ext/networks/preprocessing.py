@@ -11,14 +11,14 @@ from tf_agents.utils import nest_utils
 from tfa_ext import _stack
 from tfa_ext._core import arm_features, run_settings, tensors
 from tfa_ext._core.configurable import configurable
-from tfa_ext._core.constants import FIRST, MASK_KEY
+from tfa_ext._core.constants import FIRST, MASK_KEY, PRESENT
 from tfa_ext._core.errors import require
 from tfa_ext._core.evidence import Evidence
 from tfa_ext._core.limits import require_within
-from tfa_ext._core.tensors import Nest, dimensions, reshape_outer
+from tfa_ext._core.tensors import Nest, dimensions, reshape_outer, zero_rows
 from tfa_ext.distributions import ActionLayout, find_splitter
 from tfa_ext.distributions.masks import Splitter
-from tfa_ext.networks import encoding
+from tfa_ext.networks import encoding, sets
 from tfa_ext.networks.frames import FrameStack
 from tfa_ext.networks.steps import Steps
 from tfa_ext.scalarizers import Scalarizer, TradeOff
@@ -89,6 +89,10 @@ class Preprocessing(tf.Module):
       frames: stack this many of an episode's latest observations, on a new first axis, before the
         steps above. The mask is not stacked. A policy carries the earlier ones in its state, and
         `train` takes windows with `frames - 1` more rows in front, which only supply them.
+      padded_sets: also take for sets an entry `X` beside `X_mask`, TF-Agents' `per_arm`, and a
+        matrix with a row for each value of an action. A set's entities share their statistics.
+      points_at: the set that each action chooses from, as in {"job": "queue"}. Absent entities are
+        masked. By default it goes by their names, and a lone action points at a lone set.
     """
 
     def __init__(
@@ -97,6 +101,8 @@ class Preprocessing(tf.Module):
         reward: Callable[[Any], Any] | None = None,
         normalize: bool = False,
         frames: int = 1,
+        padded_sets: bool = False,
+        points_at: dict | None = None,
     ) -> None:
         super().__init__()
         require_within("Preprocessing.frames", frames, 1, _MOST_FRAMES)
@@ -105,6 +111,7 @@ class Preprocessing(tf.Module):
         self._stack: FrameStack | None = None
         _stack.require_keras_2(observation, reward)
         self._observation, self._reward, self._normalize = observation, reward, normalize
+        self._padded_sets, self._points_at = padded_sets, self._no_dependency(points_at)
         self.maps_rewards = reward is not None
         self.maps_observations, self.is_built = observation is not None, False
 
@@ -120,18 +127,20 @@ class Preprocessing(tf.Module):
         require(not self.is_built, "This Preprocessing is in use: give each agent its own.")
         splitter, self.layout = find_splitter(observation_spec, splitter), layout
         self.splitter = arm_features.counting_splitter(observation_spec, layout.spec, splitter)
+        self._point_at_sets(observation_spec)
         mapped = _spec_after(lambda x: self._split(x, [2])[0], observation_spec)
         if self.history:
             self._stack = FrameStack(self.history + 1, mapped)
             mapped, self.frames_spec = self._stack.spec, self._stack.state_spec
         mapped = _spec_after(lambda x: self._mapped(x, [2]), mapped)
-        specs = tf.nest.flatten(mapped)
-        self.has_wide_categories = any(map(encoding.is_too_wide_for_one_hot, specs))
+        specs, self._sets = tf.nest.flatten(mapped), sets.Sets(mapped)
+        seen = {i: self._sets.spec_of(i) for i in sorted([*self._sets.others, *self._sets.masks])}
+        self.has_wide_categories = any(map(encoding.is_too_wide_for_one_hot, seen.values()))
         self._moments = {}
-        for i, spec in enumerate(specs):
+        for i, spec in seen.items():
             if self._normalize and encoding.is_magnitude(spec):
                 self._moments[str(i)] = RunningMoments(spec.shape)
-                specs[i] = tf.TensorSpec(spec.shape, tf.float32)
+                specs[i] = tf.TensorSpec(specs[i].shape, tf.float32)
         self.output_spec = tf.nest.pack_sequence_as(mapped, specs)
         if scalarizer:
             self.output_spec = beside(self.output_spec, scalarizer.feature_specs())
@@ -181,7 +190,12 @@ class Preprocessing(tf.Module):
             mapped = self._read(observation, step_type, ())[0]
             leaves = tf.nest.flatten(reshape_outer(mapped, 2, [-1]))
             for i, moments in self._moments.items():
-                moments.update(tf.cast(leaves[int(i)], tf.float32), tf.reshape(weights, [-1]))
+                values, shares = tf.cast(leaves[int(i)], tf.float32), tf.reshape(weights, [-1])
+                if int(i) in self._sets.masks:
+                    is_there = sets.as_flags(leaves[self._sets.masks[int(i)]])
+                    shares = tf.reshape(tf.where(is_there, shares[:, tf.newaxis], 0.0), [-1])
+                    values = zero_rows(shares == 0, reshape_outer(values, 2, [-1]))
+                moments.update(values, shares)
 
     def causes(self, evidence: Evidence) -> Iterable[str]:
         """Why a run may have gone badly."""
@@ -195,6 +209,38 @@ class Preprocessing(tf.Module):
                         f"An input is constant: the entries {places} of {name} never change. If "
                         "they should, check what the environment returns."
                     )
+
+    def _point_at_sets(self, spec: Nest) -> None:
+        """Wraps the splitter, so that every policy which is given it avoids absent entities."""
+        inner, layout, is_padded = self.splitter, self.layout, self._padded_sets
+        rank = tf.nest.flatten(spec)[0].shape.rank
+
+        def apart(observation: Nest) -> tuple[Nest, Any]:
+            outer_rank = tf.nest.flatten(observation)[0].shape.rank - rank
+            seen, mask = inner(observation) if inner else (observation, None)
+            return sets.from_padded(seen, layout.counts, outer_rank) if is_padded else seen, mask
+
+        found = sets.Sets(_spec_after(lambda x: apart(x)[0], spec))
+        require(
+            found or not (is_padded or self._points_at),
+            "The observation has no set: give it a Sequence, a Graph, or an entry X beside X_mask.",
+        )
+        require(not (found and self.history), "Sets cannot be stacked as frames: use a cell.")
+        layout.pointers = found.pointers(layout, self._points_at) if found else {}
+
+        def split(observation: Nest) -> tuple[Nest, Any]:
+            if isinstance(tf.nest.flatten(observation)[0], tf.TypeSpec):
+                return tuple(_spec_after(lambda x, i=i: split(x)[i], observation) for i in (0, 1))  # type: ignore
+            seen, mask = apart(tf.nest.map_structure(tf.convert_to_tensor, observation))
+            leaves = tf.nest.flatten(seen)
+            present = {c: leaves[found.leaves[s][PRESENT][0]] for c, s in layout.pointers.items()}
+            return seen, sets.without_absent(
+                mask, present, layout
+            ) if present else () if mask is None else mask
+
+        if layout.pointers or is_padded:
+            vars(split)["inner"] = getattr(inner, "inner", inner)
+            self.splitter = split
 
     def _read(
         self, observation: Nest, step_type: tf.Tensor, frames: Nest

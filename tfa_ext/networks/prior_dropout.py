@@ -49,7 +49,7 @@ class PriorDropoutQNetwork(Network):
         one arm at a time, as a dict of the same two entries.
     """
 
-    gives = frozenset({"distribution", "value", "action_value", "table"})
+    gives, can_point = frozenset({"distribution", "value", "action_value", "table"}), True
 
     def __init__(
         self,
@@ -74,7 +74,8 @@ class PriorDropoutQNetwork(Network):
 
     @property
     def trainable_variables(self) -> tuple[tf.Variable, ...]:
-        fixed = set(map(id, self._prior.variables))
+        heads = self._prior_q.variables if self.trunk.gives_entities else ()
+        fixed = set(map(id, (*self._prior.variables, *heads)))
         return tuple(x for x in super().trainable_variables if id(x) not in fixed)
 
     def named_parts(self) -> dict[str, Any]:
@@ -108,6 +109,13 @@ class PriorDropoutQNetwork(Network):
         self._prior.finish()
 
     def _build_head(self) -> None:
+        if self.trunk.gives_entities:
+            self._q, self._spread = (
+                self._pointer(1, "q", 0.5),
+                self._pointer(self._units, "spread", 0),
+            )
+            self._prior_q = self._pointer(self._units, "prior", self._prior_scale, is_prior=True)
+            return
         size = 1 if self._per_arm else self.layout.in_range.size
         self._q = self._linear(size, "q")
         self._spread = tf.keras.layers.Dense(size * self._units, kernel_initializer="zeros")
@@ -120,11 +128,15 @@ class PriorDropoutQNetwork(Network):
         learned, after = super()._features(steps, state["learned"], mode, None)
         with dropout.driven(dropout.find_layers(self._prior), None):
             fixed, later = self._prior(steps, state["prior"], Mode())
-        fixed = encoding.flatten(fixed.joined() if isinstance(fixed, Parts) else fixed)
-        learned = encoding.flatten(learned)
-        is_model = isinstance(self.trunk, ExternalTrunk)
-        require(not (is_model and learned.shape[1] == self._q.units), _GIVES_Q)
-        spread = self._spread(learned) + tf.stop_gradient(self._prior_of(fixed))
+        if self.trunk.gives_entities:
+            spread = self._spread(learned) + tf.stop_gradient(self._prior_q(fixed))
+            spread = tf.transpose(spread, [0, 2, 3, 1])
+        else:
+            fixed = encoding.flatten(fixed.joined() if isinstance(fixed, Parts) else fixed)
+            learned = encoding.flatten(learned)
+            is_model = isinstance(self.trunk, ExternalTrunk)
+            require(not (is_model and learned.shape[1] == self._q.units), _GIVES_Q)
+            spread = self._spread(learned) + tf.stop_gradient(self._prior_of(fixed))
         size = self.layout.in_range.size
         spread = tf.reshape(spread, [-1, size, self._units]) / self._units**0.5
         signs = self._dropout(tf.ones([dimensions(spread)[0], self._units])) - 1

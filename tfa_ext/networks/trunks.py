@@ -16,11 +16,16 @@ from tfa_ext._core.limits import require_layer
 from tfa_ext._core.tensors import Nest, reshape_outer, zero_rows
 from tfa_ext.distributions import ActionLayout, Packed
 from tfa_ext.networks import encoding, keras_models
+from tfa_ext.networks.entities import EntityEncoder, SetFeatures
+from tfa_ext.networks.sets import Sets
 from tfa_ext.networks.steps import Mode, Steps, unroll
 from tfa_ext.schedules import Parameter
 
 _LARGE_IMAGE_STACK = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALL_IMAGE_STACK = ((16, 3, 1),)
+_NO_POINTERS = (
+    "An action that points at an entity is no input: use a Q table, and no previous_action."
+)
 
 
 class BaseTrunk(tf.Module):
@@ -31,11 +36,12 @@ class BaseTrunk(tf.Module):
     Attributes:
       orthogonal: whether the heads on it start from orthogonal weights, or small uniform ones.
       shares_dropout: whether one dropout mask serves all losses and targets of an update.
+      gives_entities: whether, once it is built, its features are `SetFeatures`.
       state_spec: of what it carries from step to step, once it is built.
     """
 
     orthogonal = False
-    shares_dropout = False
+    shares_dropout = gives_entities = False
     state_spec: Nest = ()
 
     def build(self, observation_spec: Nest, layout: ActionLayout, seed: int) -> None:
@@ -87,6 +93,7 @@ class Trunk(BaseTrunk):
         step of each has its own.
       layer_norm: normalise each dense layer's output, after its dropout and before its activation
         (Ba et al., 2016).
+      entities: encodes any sets. What it pools of them is one more input.
     """
 
     def __init__(
@@ -102,6 +109,7 @@ class Trunk(BaseTrunk):
         orthogonal: bool = True,
         shares_dropout: bool = False,
         layer_norm: bool = False,
+        entities: EntityEncoder | None = None,
     ) -> None:
         super().__init__()
         rates = hidden_dropout if isinstance(hidden_dropout, tuple) else None
@@ -126,6 +134,7 @@ class Trunk(BaseTrunk):
         self._cell_kind, self._cell_size = cell, cell_size
         self._previous_action, self._input_dropout = previous_action, input_dropout
         self.orthogonal, self.shares_dropout = orthogonal, shares_dropout
+        self._entities = entities and entities.copy()  # Gin may give one to several trunks.
         self._encoders: list[list[Any]] = []
         self._layers: list[Any] = []
         self._layer_norm, self._is_built = layer_norm, False
@@ -143,13 +152,20 @@ class Trunk(BaseTrunk):
             self.orthogonal,
             self.shares_dropout,
             self._layer_norm,
+            self._entities,
         )
 
     def build(self, observation_spec: Nest, layout: ActionLayout, seed: int) -> None:
         if self._is_built:  # Several heads may share one trunk.
             return
         self._is_built, self._layout = True, layout
-        self._specs = tf.nest.flatten(observation_spec)
+        self._sets = sets = Sets(observation_spec)
+        self._specs = [sets.spec_of(i) for i in sets.others]
+        self.gives_entities = bool(sets and layout.pointers)
+        self._entities = (self._entities or EntityEncoder()) if sets else None
+        if self._entities:
+            self._entities.build(sets, seeding.derive(seed, "entities"))
+        require(not (self.gives_entities and self._previous_action), _NO_POINTERS)
         seeds = (seeding.derive(seed, f"layer {i}") for i in itertools.count())
         self._image_axes = tuple(map(encoding.image_axes, self._specs))
         self._encoders = [
@@ -180,9 +196,12 @@ class Trunk(BaseTrunk):
 
     def __call__(
         self, steps: Steps, state: Nest, mode: Mode, action: Packed | None = None
-    ) -> tuple[tf.Tensor, Nest]:
+    ) -> tuple[Any, Nest]:
         leaves = merge_outer(tf.nest.flatten(steps.observation), steps)
-        parts = [self._encode(leaf, i) for i, leaf in enumerate(leaves)]
+        parts = [self._encode(leaves[leaf], i) for i, leaf in enumerate(self._sets.others)]
+        if self._entities:
+            pooled, entities = self._entities(leaves, parts)
+            parts = [*parts, pooled]
         after = {}
         if self._previous_action:
             previous, after["action"] = self._actions_around(steps, state["action"])
@@ -193,11 +212,12 @@ class Trunk(BaseTrunk):
                 self._advance_cell, features, steps.is_first, tuple(state["cell"]), mode.burn_in
             )
         if action is not None:
+            require(not self.gives_entities, _NO_POINTERS)
             taken = encoding.action_vector(merge_outer(action, steps), self._layout)
             features = tf.concat([features, taken], -1)
         for layer in self._layers:
             features = layer(features)
-        return features, after or ()
+        return SetFeatures(features, entities) if self.gives_entities else features, after or ()
 
     def remember(self, state: Nest, action: Packed) -> Nest:
         if not self._previous_action:
@@ -214,6 +234,7 @@ class Trunk(BaseTrunk):
             "convolutions": self._encoders,
             "dense": layers(tf.keras.layers.Dense),
             "norm": layers(tf.keras.layers.LayerNormalization),
+            "entities": self._entities,
         }
 
     def describe(self) -> str:
@@ -222,6 +243,7 @@ class Trunk(BaseTrunk):
             way = "one-hot" if encoding.category_count(spec) else "as numbers"
             way = f"through {len(layers)} convolution{'s' * bool(layers[1:])}" if layers else way
             inputs.append(f"{spec.dtype.name} {list(spec.shape)} {way}")
+        inputs += [self._entities.describe()] if self._entities else []
         cell = [f"{self._cell_kind} {self._cell_size}"] if self._cell_kind else []
         dense = (
             [f"dense {list(self._hidden)}" + " with layer norm" * self._layer_norm]

@@ -75,7 +75,7 @@ class QTableNetwork(Network):
       ordered: as in `PolicyNetwork`, for Q.
     """
 
-    gives = frozenset({"distribution", "value", "action_value", "table"})
+    gives, can_point = frozenset({"distribution", "value", "action_value", "table"}), True
 
     def __init__(
         self,
@@ -98,7 +98,9 @@ class QTableNetwork(Network):
 
     def _build_head(self) -> None:
         self.layout.require_discrete("A Q table", "use ppo, sac, td3 or ddpg")
-        if not self._trunk_gives_q:
+        if self.trunk.gives_entities:
+            self._q = self._pointer(self.heads.count, "q", 0.5)
+        elif not self._trunk_gives_q:
             self._q = self._value_heads(self.layout.in_range.size, "q")
             if self._is_ordered and (basis := smooth_basis(self.layout)) is not None:
                 self._smooth = SmoothTerm(basis, self.heads.count)
@@ -149,6 +151,9 @@ class QTableNetwork(Network):
         table = tf.reshape(q, [-1, self.heads.count, *in_range.shape])
         if self._dueling:
             shares = (in_range / in_range.sum(-1, keepdims=True)).astype("float32")
+            if self.trunk.gives_entities and tf.is_tensor(mask):  # Absent ones must not count.
+                allowed = tf.cast(mask, tf.float32)[:, tf.newaxis]
+                shares = allowed / tf.maximum(tf.reduce_sum(allowed, -1, keepdims=True), 1.0)
             table -= tf.reduce_sum(table * shares, -1, keepdims=True)
             table += tf.reshape(self._value(features), [-1, self.heads.count, 1, 1])
         if self.heads.count == 1:

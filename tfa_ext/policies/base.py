@@ -101,7 +101,9 @@ class NetworkPolicy(tf_policy.TFPolicy):
         time_step_spec, action_spec = tensor_spec.from_spec((time_step_spec, action_spec))
         layout, seed = ActionLayout(action_spec), seeding.resolve(seed)
         if context is None:
-            context = AgentContext(Preprocessing(None, None, False, 1), {}, records=False)
+            context = AgentContext(
+                Preprocessing(None, None, False, 1, False, None), {}, records=False
+            )
             splitter = observation_and_action_constraint_splitter
             context.preprocessing.build(time_step_spec, layout, splitter)
         if not network.is_built:

@@ -11,15 +11,19 @@ from tfa_ext._core.tensors import Nest, unwrapped
 from tfa_ext.agents import ModularAgent
 from tfa_ext.data.arrays import paths_and_leaves
 from tfa_ext.networks import encoding
+from tfa_ext.networks.sets import Sets
 
 Spaces = dict[str, str]  # From the name of a leaf, such as "observation['tilt']", to its kind.
 
 
 def spaces_of(agent: ModularAgent) -> Spaces:
     """The observation's leaves come first, in the order in which `Preprocessing` numbers them."""
-    found = {}
-    for name, spec in _leaves("observation", agent.preprocessing.output_spec):
-        found[name] = _described(spec, bool(encoding.category_count(spec)))
+    found, spec = {}, agent.preprocessing.output_spec
+    sets = Sets(spec)
+    for i, (name, _) in enumerate(_leaves("observation", spec)):
+        one, is_data = sets.spec_of(i), i in sets.masks or i in sets.others
+        described = _described(one, bool(encoding.category_count(one))) if is_data else "a set's"
+        found[name] = described + " for each entity" * (i in sets.masks)
     names = list(agent.reward_names)
     return (
         found
@@ -29,8 +33,24 @@ def spaces_of(agent: ModularAgent) -> Spaces:
 
 
 def of_actions(agent: ModularAgent) -> Spaces:
-    leaves = _leaves("action", agent.action_spec)
-    return {name: _described(spec, hasattr(spec, "maximum")) for name, spec in leaves}
+    """One that points at a set is the same whatever that set's size."""
+    layout, sets, found = agent.preprocessing.layout, Sets(agent.preprocessing.output_spec), {}
+    components = iter(enumerate(layout.counts))
+    for name, spec in _leaves("action", agent.action_spec):
+        found[name] = _described(spec, hasattr(spec, "maximum"))
+        own = (
+            []
+            if spec.dtype.is_floating
+            else [next(components) for _ in range(spec.shape.num_elements())]
+        )
+        if any(c in layout.pointers for c, _ in own):
+            found[name] = "; ".join(
+                f"one of {sets.names[s]} or of {count - sets.sizes[s]} more"
+                if (s := layout.pointers.get(c)) is not None
+                else f"one of {count}"
+                for c, count in own
+            )
+    return found
 
 
 def stored_in(about: Mapping[str, Any]) -> Spaces | None:

@@ -27,6 +27,7 @@ _FORMAT_1 = ("flattens_stacks", "reads_masks_beside_entries", "unbatched_functio
 # Settings that came after format 2, with the values that give what it built.
 _SINCE_FORMAT_2 = {
     "format_2.absolute_epsilons": "True",
+    "format_2.flat_sets": "True",
     "format_2.unscaled_vectors": "True",
     "PolicyNetwork.ordered": "False",
     "QTableNetwork.ordered": "False",

@@ -18,7 +18,7 @@ from tfa_ext._files import filesystem
 from tfa_ext._files.output_files import is_table_run
 from tfa_ext.agents import ModularAgent
 from tfa_ext.config import bindings
-from tfa_ext.evaluation import diagnosis
+from tfa_ext.evaluation import diagnosis, players
 from tfa_ext.evaluation.comparison import Comparison
 from tfa_ext.evaluation.evaluator import Evaluator
 from tfa_ext.evaluation.front import Front
@@ -223,8 +223,15 @@ class Trainer:
         self._which = self._runner.best.choose(self.agent)
         return self._which
 
-    def evaluate(self, episodes: int, seed: int = 0) -> np.ndarray:
-        """The policy's return in each of at least `episodes` episodes."""
+    def evaluate(self, episodes: int, seed: int = 0, best_of: int = 1) -> np.ndarray:
+        """The policy's return in each of at least `episodes` episodes.
+
+        With `best_of`, each is the best of the greedy rollout and sampled ones from the same seed.
+        """
+        if best_of > 1:
+            return players.best_of(
+                self.agent, self._scoring, best_of, f"comparison {seed}", episodes
+            )
         return self._scoring.play(f"evaluation {seed}", episodes).returns
 
     def episodes_to_judge(self, usual: int) -> int:
