@@ -17,12 +17,21 @@ from benchmarks.untuned import main, train
 from examples.play_onnx import Policy
 from tfa_ext.train import Trainer
 
-# The files, the steps, and any bindings.
+FOR_TOURS = [
+    "EntityEncoder.mixing = 'attention'",
+    "ppo.baseline = 'policy'",
+    "ppo.epochs = 2",
+    "ppo.minibatches = 8",
+    "ppo.clip = 0.2",
+    "ppo.discount = 1.0",
+    "rate/Linear.start = 3e-3",
+]
+# The steps, and any bindings on top of ppo.gin and sets.gin.
 RUNS = {
-    "Sequencing": ("ppo sets", 300_000, []),
-    "Knapsack": ("ppo sets", 300_000, []),
-    "JobShop": ("ppo sets", 300_000, []),
-    "Tour": ("ppo sets", 1_000_000, ["EntityEncoder.mixing = 'attention'", "ppo.epochs = 4"]),
+    "Sequencing": (300_000, []),
+    "JobShop": (300_000, []),
+    "Knapsack": (200_000, ["ppo.epochs = 4"]),
+    "Tour": (800_000, FOR_TOURS),
 }
 
 
@@ -43,13 +52,13 @@ def exported(run, task):
 
 
 def ours(problem, seed):
-    began, (files, steps, bindings) = time.process_time(), RUNS[problem]
+    began, (steps, bindings) = time.process_time(), RUNS[problem]
 
     def measure(run):
         seconds = time.process_time() - began
         return [seconds, instances.shortfalls(problem, lambda task: exported(run, task))]
 
-    return train(files, f"tfa_ext.problems:{problem}-v0", steps, seed, measure, bindings)
+    return train("ppo sets", f"tfa_ext.problems:{problem}-v0", steps, seed, measure, bindings)
 
 
 def peer(problem, seconds, seed):

@@ -25,7 +25,7 @@ def train(files, name, steps, seed, measure, bindings=(), **options):
     Config(files.split(), [f"STEPS = {steps}", *named, *bindings]).apply()
     with tempfile.TemporaryDirectory() as folder:
         options = {"eval_interval": 0, "progress": False, "seed": seed, **options}
-        trainer = Trainer(folder, None if named else name, **options)
+        trainer = Trainer(folder, *[name] * (not named), **options)
         trainer.run()
         return measure(load_run(folder, agent=trainer.agent))
 

@@ -11,7 +11,7 @@ from tfa_ext import _stack
 
 SELF_CONTAINED = [
     f"docs/{name}.md"
-    for name in ("walkthrough", "extending", "constraints", "tables", "returns", "masks")
+    for name in ("walkthrough", "extending", "constraints", "tables", "sets", "returns", "masks")
 ]
 PAGES = ["README.md", *(f"docs/{name}.md" for name in ("environments", "deployment"))]
 PAGES += sorted({f"docs/{path.name}" for path in ROOT.glob("docs/*.md")} - set(PAGES))
@@ -43,7 +43,7 @@ def snippets(*pages):
                 yield {"tfa-ext": ["-m", "tfa_ext"], "python": []}[program] + arguments
 
 
-@pytest.mark.parametrize("page", [*map(slow, SELF_CONTAINED[:4]), *SELF_CONTAINED[4:]])
+@pytest.mark.parametrize("page", [*map(slow, SELF_CONTAINED[:5]), *SELF_CONTAINED[5:]])
 def test_a_pages_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
