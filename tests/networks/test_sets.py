@@ -12,7 +12,7 @@ from tf_agents.trajectories import time_step as ts
 
 from examples.play_onnx import Policy
 from tests.export.test_export import randomized
-from tests.helpers import choices, command, first_steps, slow
+from tests.helpers import choices, command, first_steps, run, slow
 from tests.toys import Toy
 from tfa_ext import InputError, presets
 from tfa_ext.environments import load
@@ -137,7 +137,12 @@ def test_no_policy_or_export_takes_an_absent_entity(tmp_path):
     )
     for _ in range(12):
         now = environment.step(tf.nest.map_structure(np.asarray, random.action(now).action))
-    assert "jobs_present" in Policy(tmp_path).about["inputs"]
+    inputs = (policy := Policy(tmp_path)).about["examples"]["inputs"]
+    zeroed = np.multiply(inputs["jobs_entities_kind"], inputs["jobs_present"])
+    assert not zeroed.all()
+    tf.nest.map_structure(
+        assert_array_equal, policy(**inputs), policy(**inputs | {"jobs_entities_kind": zeroed})
+    )
 
 
 def test_a_rule_gets_the_observation_unpadded():
@@ -170,6 +175,32 @@ def test_what_is_too_large_or_ambiguous_is_refused():
         0: 0,
         1: 1,
     }
+
+
+class Waiting(Toy):
+    action_space = spaces.Discrete(5)
+    observation_space = spaces.Dict(
+        orders=spaces.Sequence(NUMBER), action_mask=spaces.Sequence(spaces.Discrete(2))
+    )
+
+    def __init__(self, mask):
+        self.mask = mask
+
+    def see(self):
+        return {"orders": np.ones((2, 1)), "action_mask": self.mask}, {}
+
+
+@pytest.mark.parametrize(
+    ("mask", "allowed"), [((0, 1), [1, 4]), ((1, 1, 0), [0, 1]), ((1, 0, 0, 0, 1), [0, 4])]
+)
+def test_the_last_action_may_be_to_wait(mask, allowed):
+    environment = load(lambda: Waiting(mask), other_actions=1)
+    specs, now = (environment.time_step_spec(), environment.action_spec()), environment.reset()
+    agent = presets.ppo(*specs, preprocessing=Preprocessing(points_at={"action": "orders"}))
+    assert np.flatnonzero(predictions(agent, now.observation)[0] > -1e20).tolist() == allowed
+    if mask[2:]:
+        with pytest.raises(InputError, match="other_actions = 1"):
+            load(lambda: Waiting(mask))
 
 
 ROWS = tf.TensorSpec([3, 2])
@@ -248,6 +279,29 @@ def test_a_choice_is_learned_and_carries_over_to_larger_sets(file, tmp_path):
             Policy(tmp_path / "x")(numbers_entities=numbers, numbers_present=[[1] * 12])["action"]
             == 11
         )
+
+
+@pytest.mark.slow
+def test_logs_of_sets_teach_a_policy_for_larger_ones(tmp_path):
+    logs, flags = tmp_path / "logs.npz", ("--root_dir", tmp_path / "run")
+    command("record", "--env=Largest-v0", "--episodes=2000", "--output", logs)
+    command("train", "--gin_file=cql", "--env=Largest-v0", "--data", logs, "--steps=500", *flags)
+    said = command("evaluate", *flags, "--env=LargestOfMany-v0", "--checkpoint=last")
+    assert float(said.split()[1]) > 0.7
+
+
+@pytest.mark.slow
+def test_reverb_holds_sets_for_a_policy_with_memory(tmp_path):
+    pytest.importorskip("reverb")
+    flags = [
+        "--gin_file=ppo",
+        "--env=tfa_ext.problems:Sequencing-v0",
+        "--gin_param=Trunk.cell='gru'",
+    ]
+    said = run(
+        "-m", "tfa_ext", "train", *flags, "--actors=1", "--steps=3000", "--root_dir", tmp_path
+    )
+    assert "slower" not in "".join(said) and load_run(tmp_path).result["updates"] > 0
 
 
 @pytest.mark.slow

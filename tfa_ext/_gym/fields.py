@@ -107,7 +107,8 @@ def bounds_of(space: Any) -> tuple[Any, Any]:
         isinstance(space, spaces.Box),
         f"The space {space} has no fixed shape, or is not Gymnasium's: wrap the environment to "
         "give Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of them. An "
-        "observation may also have a Sequence or Graph of those, outside a vector environment.",
+        "observation may also have a Sequence or Graph of those, but not inside another, nor in "
+        "a vector environment.",
     )
     return space.low, space.high
 

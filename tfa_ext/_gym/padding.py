@@ -14,10 +14,15 @@ from tfa_ext._core.constants import EDGE_LINKS, EDGE_PRESENT, EDGES, ENTITIES, M
 from tfa_ext._core.errors import InputError, require, suggestion
 from tfa_ext._core.limits import require_within
 from tfa_ext._gym.fields import bounds_of, fields_of, read_nest
+from tfa_ext._gym.reading import has_mask_entry
 
-MOST_ENTITIES, _EDGES_FOR_A_NODE = 2**12, 8
+MOST_ENTITIES, _EDGES_FOR_A_NODE = 2**12, 10
 _VARYING = spaces.Sequence, spaces.Graph
+_FLAG: Any = bool
 _BINDING = "load_environment.most_entities"
+_OTHERS = (
+    " If the last action is no entity, as waiting is, bind load_environment.other_actions = 1."
+)
 
 
 class _Rows:
@@ -26,7 +31,7 @@ class _Rows:
     def __init__(self, space: spaces.Space, size: int, key: str) -> None:
         require_within(f"{_BINDING}[{key!r}]", size, 1, MOST_ENTITIES * _EDGES_FOR_A_NODE)
         self._fields, self._size, self._key = fields_of(space, f"entity in {key!r}"), size, key
-        self.space, self.mask_space = batch_space(space, size), spaces.Box(0, 1, (size,), bool)
+        self.space, self.mask_space = batch_space(space, size), spaces.Box(0, 1, (size,), _FLAG)
         self._blank = _mapped(
             lambda x: np.clip(np.zeros(x.shape, x.dtype), *bounds_of(x)).astype(x.dtype), self.space
         )
@@ -40,8 +45,9 @@ class _Rows:
         if count > self._size:
             raise InputError(
                 f"The observation has {count:,} in {self._key!r}, and there is room for "
-                f"{self._size:,}: bind {_BINDING} = {{{self._key!r}: the most that it can have}}. "
-                "An action that points at them needs as many values."
+                f"{self._size:,}: bind {_BINDING} = {{{self._key!r}: the most that it can have}}."
+                + " An action that points at them needs as many values."
+                * (EDGES not in self._key)
             )
         padded = _mapped(np.copy, self._blank)
         if count:
@@ -53,8 +59,11 @@ class _Rows:
 
 
 class _Set:
+    """`count` is how many entities it was last given."""
+
     def __init__(self, space: Any, name: str, sizes: Mapping[str, int]) -> None:
-        size, self._space = sizes[name], space
+        self.size = size = sizes[name]
+        self._space, self.count = space, 0
         require_within(f"{_BINDING}[{name!r}]", size, 1, MOST_ENTITIES)
         self._is_graph = isinstance(space, spaces.Graph)
         self._rows = _Rows(space.node_space if self._is_graph else space.feature_space, size, name)
@@ -70,10 +79,15 @@ class _Set:
         self.space = spaces.Dict(parts)
 
     def padded(self, value: Any) -> dict[str, Any]:
+        nodes, edges, links = value if self._is_graph else (value, None, None)
+        rows, is_there = self._rows(nodes, self._is_graph or self._space.stack)
+        parts, self.count = {ENTITIES: rows, PRESENT: is_there}, np.count_nonzero(is_there)
         if not self._is_graph:
-            return dict(zip((ENTITIES, PRESENT), self._rows(value, self._space.stack)))
-        nodes, edges, links = value
-        parts = dict(zip((ENTITIES, PRESENT), self._rows(nodes, True)))
+            return parts
+        if links is not None and len(links) and np.shape(links)[1:] != (2,):
+            raise InputError(
+                f"A graph's edge_links have the shape (edges, 2), not {np.shape(links)}."
+            )
         parts[EDGE_LINKS], parts[EDGE_PRESENT] = self._links(links, True)
         if parts[EDGE_PRESENT].any() and not 0 <= np.min(links) <= np.max(links) < len(nodes):
             raise InputError(f"An edge links a node that is not among the graph's {len(nodes)}.")
@@ -96,53 +110,83 @@ class _Set:
 
 
 class PaddedSets(gymnasium.Wrapper):
-    """Each set has room for its entry in `most`, or else for the values of its action.
+    """Each set has room for its entry in `most`, or else for its action's values less `others`.
 
-    A mask may end with the entities that there are.
+    A mask may have an entry for just the entities that there are, and then for any other values.
     """
 
-    def __init__(self, task: gymnasium.Env, most: int | Mapping[str, int] | None) -> None:
+    def __init__(self, task: gymnasium.Env, most: Any, others: int) -> None:
         super().__init__(task)
-        found = dict(_sets_in(task.observation_space))
-        sizes = _sizes(list(found), task.action_space, most)
-        sets = (_Set(space, name, sizes) for name, space in found.items())  # In the leaves' order.
-        self._sets = _mapped(
-            lambda x: next(sets) if isinstance(x, _VARYING) else x, task.observation_space
-        )
+        space: Any = task.observation_space
+        self._has_mask_entry = has_mask_entry(space) and isinstance(space[MASK_KEY], _VARYING)
+        if self._has_mask_entry:
+            space = spaces.Dict({key: x for key, x in space.items() if key != MASK_KEY})
+        found = dict(_sets_in(space))
+        counts = {
+            k: int(np.asarray(x.n))
+            for k, x in _leaves(task.action_space)
+            if isinstance(x, spaces.Discrete)
+        }
+        pointed = pointers.by_name(list(counts), list(found))
+        sizes = _sizes(list(found), {x: counts[k] - others for k, x in pointed.items()}, most)
+        made = {name: _Set(each, name, sizes) for name, each in found.items()}
+        self._pointed = {k: made[x] for k, x in pointed.items() if sizes[x] <= counts[k]}
+        in_order = iter(made.values())
+        self._sets = _mapped(lambda x: next(in_order) if isinstance(x, _VARYING) else x, space)
         self.observation_space = _as_space(self._sets)
         vars(self.observation_space)["unpadded"] = functools.partial(_unpadded, self._sets)
         if task.has_wrapper_attr("action_masks"):
             ask = task.get_wrapper_attr("action_masks")
-            self.action_masks = lambda: _full(ask(), self.action_space)
+            self.action_masks = lambda: self._full(ask(), self.action_space, "")
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(seed=seed, options=options)
-        return self._padded(observation), self._with_full_mask(info)
+        return self._padded(*self.env.reset(seed=seed, options=options))
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return self._padded(observation), reward, terminated, truncated, self._with_full_mask(info)
+        observation, info = self._padded(observation, info)
+        return observation, reward, terminated, truncated, info
 
-    def _padded(self, observation: Any) -> Any:
+    def _padded(self, observation: Any, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         try:
-            return _mapped(
+            padded = _mapped(
                 lambda x, y: x.padded(y) if isinstance(x, _Set) else y, self._sets, observation
             )
+            mask = observation[MASK_KEY] if self._has_mask_entry else info.get(MASK_KEY)
         except KeyError as error:
             raise InputError(f"The observation lacks {error}, which its space has.") from None
+        return padded, info if mask is None else info | {
+            MASK_KEY: self._full(mask, self.action_space, "")
+        }
 
-    def _with_full_mask(self, info: dict[str, Any]) -> dict[str, Any]:
-        return (
-            info | {MASK_KEY: _full(info[MASK_KEY], self.action_space)}
-            if MASK_KEY in info
-            else info
-        )
+    def _full(self, mask: Any, space: Any, name: str) -> Any:
+        if isinstance(space, spaces.Dict) and isinstance(mask, Mapping):
+            return {
+                k: self._full(x, space.spaces.get(k), f"{name}/{k}".lstrip("/"))
+                for k, x in mask.items()
+            }
+        if name not in self._pointed or np.ndim(mask) != 1:
+            return mask
+        count, room = self._pointed[name].count, self._pointed[name].size
+        if len(mask) != space.n:
+            require(
+                len(mask) in (count, count + space.n - room),
+                f"A mask has {len(mask)} entries, for {count} entities and {space.n} actions."
+                + _OTHERS,
+            )
+            rest = mask[count:] if len(mask) > count else np.ones(space.n - room, bool)
+            return np.concatenate([mask[:count], np.zeros(room - count, bool), rest])
+        if count < room - 1 and mask[room - 1] and not mask[room - 2]:
+            raise InputError(
+                f"The mask allows action {room - 1}, but there are {count} entities.{_OTHERS}"
+            )
+        return mask
 
 
-def with_padding(task: gymnasium.Env, most: Any) -> gymnasium.Env:
+def with_padding(task: gymnasium.Env, most: Any, others: int) -> gymnasium.Env:
     has_sets = any(_sets_in(getattr(task, "observation_space", None)))
-    require(has_sets or most is None, f"{_BINDING} is for a Sequence or Graph observation.")
-    return PaddedSets(task, most) if has_sets else task
+    require(has_sets or not (most or others), "The observation has no Sequence or Graph to pad.")
+    return PaddedSets(task, most, others) if has_sets else task
 
 
 def _unpadded(sets: Any, observation: Any) -> Any:
@@ -150,14 +194,13 @@ def _unpadded(sets: Any, observation: Any) -> Any:
     return _mapped(lambda x, y: x.unpadded(y) if isinstance(x, _Set) else y, sets, observation)
 
 
-def _sizes(names: list[str], actions: spaces.Space, most: Any) -> dict[str, int]:
+def _sizes(names: list[str], usual: dict[str, int], most: Any) -> dict[str, int]:
     given = dict(most) if isinstance(most, Mapping) else dict.fromkeys(names, most) if most else {}
     for key in (key for key in given if key.removesuffix(f"/{EDGES}") not in names):
         raise InputError(
             f"{_BINDING} names {key!r}, but the sets are {names}.{suggestion(key, names)}"
         )
-    counts = {name: int(x.n) for name, x in _leaves(actions) if isinstance(x, spaces.Discrete)}
-    sizes = {name: counts[x] for x, name in pointers.by_name(list(counts), names).items()} | given
+    sizes = usual | given
     lacking = ", ".join(f"{name!r}: 20" for name in names if name not in sizes)
     require(
         not lacking,
@@ -195,11 +238,3 @@ def _as_space(nest: Any) -> spaces.Space:
     if isinstance(nest, tuple):
         return spaces.Tuple(map(_as_space, nest))
     return nest.space if isinstance(nest, _Set) else nest
-
-
-def _full(mask: Any, space: Any) -> Any:
-    if isinstance(space, spaces.Dict) and isinstance(mask, Mapping):
-        return {key: _full(part, space.spaces.get(key)) for key, part in mask.items()}
-    if isinstance(space, spaces.Discrete) and np.ndim(mask) == 1 and len(mask) < space.n:
-        return np.append(mask, np.zeros(space.n - len(mask), bool))
-    return mask

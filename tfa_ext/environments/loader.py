@@ -46,6 +46,7 @@ def load(
     action_repeat: int = 1,
     objectives: Sequence[str] = (),
     most_entities: int | dict | None = None,
+    other_actions: int = 0,
     copies: int = 1,
 ) -> py_environment.PyEnvironment:
     """Returns `batch_size` copies of a Gymnasium environment, seeded apart.
@@ -72,7 +73,8 @@ def load(
         A single one of those is then called "reward".
       most_entities: the size that a `Sequence` or `Graph` is padded to, or a dict of them by name,
         with "NAME/edges" for a graph's edges. By default it is that of the action which points at
-        the set, and there are eight edges for each node.
+        the set, and there are ten edges for each node.
+      other_actions: how many of that action's last values are no entities.
       copies: so many neighbours in the batch get the same seed, for `SharedBaseline`.
     """
     require(name is not None, "No environment is named: give --env, or bind load_environment.name.")
@@ -117,7 +119,11 @@ def load(
     if isinstance(name, str) and source.id == _stack.SAME_TASKS.get(name):
         differing = [key for key in _stack.DIFFERING_OPTIONS if (env_kwargs or {}).get(key)]
         require(not differing, f"With {differing}, {name} is not {source.id}: name the latter.")
-    wrappers = *own, functools.partial(with_padding, most=most_entities), *wrappers[len(own) :]
+    wrappers = (
+        *own,
+        functools.partial(with_padding, most=most_entities, others=other_actions),
+        *wrappers[len(own) :],
+    )
     make = functools.partial(make_task, source, dict(env_kwargs or {}), wrappers)
     seeds = [seeding.derive(seed, f"environment {i // copies}") for i in range(batch_size)]
     workers = min(workers, batch_size)

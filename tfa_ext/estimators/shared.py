@@ -39,10 +39,10 @@ class SharedBaseline(Estimator):
         )
         later = returns.discounted_return(reward, discount, None, axis=1)
         goes_on = tf.concat([tf.zeros_like(discount[:, :1]), discount[:, :-1]], 1)
-        backwards = (tf.reverse(x, [1]) for x in (reward, goes_on))
-        whole = (
-            later + tf.reverse(returns.discounted_return(*backwards, None, axis=1), [1]) - reward
+        earlier = returns.discounted_return(
+            tf.reverse(reward, [1]), tf.reverse(goes_on, [1]), None, axis=1
         )
+        whole = later + tf.reverse(earlier, [1]) - reward
         groups = tf.reshape(whole, tf.concat([[-1, self._copies], tf.shape(whole)[1:]], 0))
         others = (tf.reduce_sum(groups, 1, keepdims=True) - groups) / (self._copies - 1)
         return later, tf.reshape(groups - others, tf.shape(whole))

@@ -10,13 +10,14 @@ from tf_agents.utils import nest_utils
 
 from tfa_ext._core.constants import MASK_KEY
 from tfa_ext._core.tensors import Nest, unwrapped
+from tfa_ext.networks.sets import Sets
 
 MOST_INPUTS = 256
 _LEEWAY = 0.05  # Of a range's width: a sample's extremes lie a little inside the true ones.
 
 
 class Inputs:
-    """A mask is no input.
+    """A mask is no input, and nor is a place in a set.
 
     Attributes:
       names: a dict's keys, with any entry's number; "input[0]" and so on for a bare array.
@@ -27,7 +28,7 @@ class Inputs:
         spec = unwrapped(observation_spec)
         is_added = isinstance(spec, dict) and set(spec) == {"observation", MASK_KEY}
         leaves = nest_utils.flatten_with_tuple_paths(spec)
-        self._kept = [(i, x) for i, (path, x) in enumerate(leaves) if MASK_KEY not in path]
+        self._kept = [(i, leaves[i][1]) for i in Sets(spec).others if MASK_KEY not in leaves[i][0]]
         self.count = sum(x.shape.num_elements() for _, x in self._kept)
         self.names, self.is_whole = list[str](), list[bool]()
         for i, leaf in self._kept if self.count <= MOST_INPUTS else ():

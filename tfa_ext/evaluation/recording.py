@@ -16,9 +16,10 @@ from tfa_ext.acting import make_actor
 from tfa_ext.agents import ModularAgent
 from tfa_ext.data import Dataset, decisions, files, fitting
 from tfa_ext.data.episodes import Recording, taken
-from tfa_ext.distributions import Categorical, Packed, find_splitter
+from tfa_ext.distributions import ActionLayout, Categorical, Packed
 from tfa_ext.environments.sources import EnvironmentSource
 from tfa_ext.loops.collection import Collector, require_finite
+from tfa_ext.networks import Preprocessing
 from tfa_ext.networks.steps import Steps
 from tfa_ext.policies import MaskedRandomPolicy
 from tfa_ext.policies.base import EXPLORATION, POLICY, AgentContext, Choice, NetworkPolicy
@@ -109,11 +110,13 @@ def _random_policy(task: Any) -> MaskedRandomPolicy:
         bounds = [getattr(spec, name, np.inf) for name in ("minimum", "maximum")]
         is_bounded = spec.dtype == tf.bool or all(np.all(np.abs(x) < 1e30) for x in bounds)
         require(is_bounded, "Random actions need bounds: bound the action space.")
+    reading = Preprocessing(None, None, False, 1)  # It knows of masks, and of absent entities.
+    reading.build(specs[0], ActionLayout(specs[1]), None)
     return MaskedRandomPolicy(
         specs[0],
         specs[1],
         emit_log_probability=True,
-        observation_and_action_constraint_splitter=find_splitter(specs[0].observation),
+        observation_and_action_constraint_splitter=reading.splitter,
         seed=0,
     )
 

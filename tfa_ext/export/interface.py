@@ -16,6 +16,7 @@ from tfa_ext.agents import ModularAgent
 from tfa_ext.distributions import ActionDistribution, Categorical, Packed, masks, split_mask
 from tfa_ext.networks import dropout, encoding
 from tfa_ext.networks.draws import Draws, mean_and_spread
+from tfa_ext.networks.sets import Sets, as_flags
 from tfa_ext.policies.base import ACCRUED, POLICY, PREFERENCE, NetworkPolicy
 
 _DRAWS = 100
@@ -225,7 +226,7 @@ class Interface:
 
 def _within_categories(observation: Nest, spec: Nest) -> Nest:
     """A stray category would be coded as none at all, and get an action all the same."""
-    leaves = tf.nest.flatten(observation)
+    leaves, padded = tf.nest.flatten(observation), Sets(spec).masks
     for i, (path, own) in enumerate(nest_utils.flatten_with_tuple_paths(spec)):
         if MASK_KEY not in path and (count := encoding.category_count(own)):
             low, high = (np.asarray(x, np.int64) for x in (own.minimum, own.maximum))
@@ -233,6 +234,11 @@ def _within_categories(observation: Nest, spec: Nest) -> Nest:
                 tf.cast(leaves[i], tf.int64),
                 "/".join(map(str, path)) or "The observation",
             )
+            if i in padded:
+                is_there = as_flags(leaves[padded[i]])
+                values = tf.where(
+                    is_there[(..., *[tf.newaxis] * (own.shape.rank - 1))], values, low
+                )
             is_inside = (low <= values) & (values <= high)
             is_fine = check(
                 tf.reduce_all(is_inside), f"{name} has a category outside {low} to {high}."

@@ -223,7 +223,8 @@ class Preprocessing(tf.Module):
         found = sets.Sets(_spec_after(lambda x: apart(x)[0], spec))
         require(
             found or not (is_padded or self._points_at),
-            "The observation has no set: give it a Sequence, a Graph, or an entry X beside X_mask.",
+            "The observation has no set: give it a Sequence, a Graph, or an entry X beside X_mask. "
+            "A table of logs needs --env to tell its columns apart.",
         )
         require(not (found and self.history), "Sets cannot be stacked as frames: use a cell.")
         layout.pointers = found.pointers(layout, self._points_at) if found else {}

@@ -118,7 +118,7 @@ def from_padded(observation: Nest, counts: Any, outer_rank: int) -> Nest:
 
 
 def as_flags(mask: tf.Tensor) -> tf.Tensor:
-    return mask if mask.dtype == tf.bool else tf.cast(mask, tf.float32) != 0
+    return mask if mask.dtype == tf.bool else tf.not_equal(tf.cast(mask, tf.float32), 0.0)
 
 
 def without_absent(mask: Nest, present: Mapping[int, tf.Tensor], layout: ActionLayout) -> Nest:

@@ -18,6 +18,7 @@ from tfa_ext.evaluation import players
 from tfa_ext.evaluation.comparison import Comparison
 from tfa_ext.evaluation.inputs import MOST_INPUTS, Inputs
 from tfa_ext.evaluation.scoring import Scoring
+from tfa_ext.networks.sets import Sets
 from tfa_ext.reports import figures, page
 from tfa_ext.reports.decisions import Component, Decisions
 from tfa_ext.reports.page import Section, Table
@@ -74,6 +75,7 @@ def _check(source: Source, names: Sequence[str], episodes: int) -> None:
         not agent.greedy_policy.policy_state_spec,
         "This policy has a state, so one observation does not explain its action.",
     )
+    require(not Sets(agent.preprocessing.output_spec), "A policy over sets cannot be explained.")
     require(scoring.evaluator.plays_alone, "A game's policy cannot be explained.")
     require(len(names) in (0, count), f"There are {count} inputs, but {len(names)} names.")
 

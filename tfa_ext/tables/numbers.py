@@ -44,8 +44,8 @@ class Readings(NamedTuple):
 
 def read(cells: pa.ChunkedArray, mark: str | None = None) -> Readings:
     """`cells` are text. With a `mark`, no other is tried."""
-    if mark != COMMA and (values := _with_points(cells)) is not None:
-        return Readings({POINT: values}, (POINT,), np.zeros(0, int))
+    if mark != COMMA and (plain := _with_points(cells)) is not None:
+        return Readings({POINT: plain}, (POINT,), np.zeros(0, int))
     text = pc.ascii_lower(pc.utf8_trim_whitespace(cells.fill_null("")))
     is_filled = ~_flags(pc.is_in(text, EMPTY))
     text, factor = text.filter(is_filled), np.ones(1, int)

@@ -88,6 +88,7 @@ class Calibration(Intervention):
         self._proportional = np.zeros(len(self._utility.limits))
         self._played, self._length, self._last, self._probed = 0, 0.0, 0, 0
         self._metrics: dict[str, float] = {}
+        self._excess = 0.0  # Of the last probe, over the limit that it broke most.
 
     @property
     def due_at(self) -> float:
@@ -154,10 +155,10 @@ class Calibration(Intervention):
     def _bisect(self, limit: int, name: str) -> None:
         """For the least share of that limit's safe weights that brings the policy inside it.
 
-        The policy stays as it was if that share breaks another limit by more.
+        The policy stays as it was if that share breaks another limit by a larger part of its bound.
         """
         last, beyond, inside = [x.numpy() for x in self._weights], 0.0, 1.0
-        worst = {0.0: self._errors.depth.min()}
+        worst = {0.0: self._excess}
 
         def mix(share: float) -> None:
             for variable, ours, safe in zip(self._weights, last, self._safe[limit][1]):
@@ -166,13 +167,14 @@ class Calibration(Intervention):
         def is_inside(share: float) -> bool:
             mix(share)
             self._probe(f"{name} at {share}", self._budget / 10)
-            worst[share] = self._errors.depth.min()
+            worst[share] = self._excess
             return self._errors.depth[limit] >= _INSIDE
 
         for _ in range(_BISECTIONS):
             middle = (beyond + inside) / 2 if beyond else inside / 4  # A little is often enough.
             beyond, inside = (beyond, middle) if is_inside(middle) else (middle, inside)
-        mix(inside if (inside < 1 or is_inside(1.0)) and worst[inside] > worst[0.0] else 0.0)
+        is_found = inside < 1 or is_inside(1.0)
+        mix(inside if is_found and worst[inside] <= worst[0.0] else 0.0)
 
     def _search_prices(self, steps: int) -> None:
         """Stochastic approximation, whose gain halves when an error changes sign (Kesten, 1958).
@@ -196,6 +198,7 @@ class Calibration(Intervention):
         returns, played = self._scoring.probe(name, min(max(wanted, 2), _MOST_EPISODES))
         self._played, self._length = self._played + played, played / len(returns)
         self._size_evaluations()
+        self._excess = max(limit.excess(returns) for limit in utility.limits)
         for entry in utility.report(returns):
             self._metrics[f"limit/{entry['name']}"] = entry["value"]
             self._metrics[f"price/{entry['name']}"] = entry["price"]

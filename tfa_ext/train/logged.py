@@ -21,6 +21,7 @@ from tfa_ext.evaluation.fitted import FittedQEvaluator, held_out_of
 from tfa_ext.loops import offline
 from tfa_ext.loops.base import Loop
 from tfa_ext.loops.schedule import UpdateSchedule
+from tfa_ext.networks.sets import Sets
 from tfa_ext.runs import about_logs
 from tfa_ext.runs.folder import RunFolder
 from tfa_ext.train.experience import Experience, loaded
@@ -67,7 +68,8 @@ class Logged(Experience):
             environment = environments.load
             self.used_bindings += ("load_environment.name",)
         self.specs: Any = about_logs.specs_in(self._about) if self._about else ()
-        if environment is not None and not self.specs:
+        # A set may have another size now.
+        if environment is not None and (not self.specs or Sets(self.specs[0].observation)):
             with EnvironmentSource(environment, folder.settings).opened(0) as made:
                 self.specs = tensor_spec.from_spec((made.time_step_spec(), made.action_spec()))
         self.specs = self.specs or (self.dataset().time_step_spec, self.dataset().action_spec)
