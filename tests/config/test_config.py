@@ -79,11 +79,15 @@ def test_every_shipped_file_builds_and_uses_all_its_bindings(name, tmp_path, cap
         "self_play.gin",
         "overlap.gin",
         "curiosity.gin",
+        "sets.gin",
     )
     goals = ["load_environment.name = 'benchmarks.tasks:BitFlipping15-v0'"] * ("hindsight" in name)
     goals += ["load_environment.name = 'kuhn_poker'"] * (name == "self_play.gin")
     goals += ["load_environment.name = 'ALE/Pong-v5'", "load_environment.batch_size = 1"] * (
         "atari" in name
+    )
+    goals += ["load_environment.name = 'tfa_ext.problems:Tour-v0'"] * (
+        name in ("sets.gin", "pomo.gin")
     )
     Config(["dqn.gin", name] if is_addition else [name], goals).apply()
     if not {"load_environment.name", "Trainer.environment"} & set(bindings.present()):

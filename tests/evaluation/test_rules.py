@@ -186,10 +186,10 @@ def test_an_export_refuses_a_category_outside_its_space(tank, site):
 def test_so_does_tflite(tank):
     model = tf.lite.TFLiteConverter.from_saved_model(str(tank.root_dir / "policy")).convert()
     act = tf.lite.Interpreter(model_content=model).get_signature_runner()
-    seen = {"observation_0": np.float32([5000]), "observation_1": np.float32([0])}
-    assert act(**seen, observation_2=np.int64([3]))["action"] == 1
+    seen = {"b_level": np.float32([5000]), "observation_noise": np.float32([0])}
+    assert act(**seen, site=np.int64([3]))["action"] == 1
     with pytest.raises(RuntimeError, match="out of bounds"):
-        act(**seen, observation_2=np.int64([4]))
+        act(**seen, site=np.int64([4]))
 
 
 @pytest.mark.slow

@@ -231,6 +231,13 @@ def test_names_are_distinct_whatever_the_keys():
     assert list(named({"observation": dict.fromkeys(keys, 0), "state": 0})) == names.split()
 
 
+def test_any_key_can_be_served(tmp_path):
+    keys = "global", "None", "self", "kwargs", "inputs", "name", "Identity", "_x", "constant:0", "A"
+    agent = presets.vpg(ts.time_step_spec(dict.fromkeys(keys, SCALAR)), floats(), network=linear())
+    said = export_policy(randomized(agent, 0.1), tmp_path, formats=["onnx", "tflite"])
+    assert "policy.onnx, sample.onnx, policy.tflite" in said
+
+
 def small_agent(**options):
     return presets.vpg(ts.time_step_spec(SCALAR), floats(-9, 9), network=Trunk((4,)), **options)
 

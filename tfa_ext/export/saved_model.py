@@ -82,8 +82,8 @@ def _module_and_signature(agent: ModularAgent) -> tuple[tf.Module, Any]:
     signature = Signature(agent)
     specs = {name: tf.TensorSpec(x.shape, x.dtype, name) for name, x in signature.specs.items()}
 
-    def serve(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        return signature(inputs, module.act)
+    def serve(**kwargs: tf.Tensor) -> dict[str, tf.Tensor]:
+        return signature(kwargs, module.act)
 
     return module, tf.function(serve, autograph=False).get_concrete_function(**specs)
 

@@ -1,5 +1,6 @@
 """A policy as a function from named tensors to named tensors, which every format serves."""
 
+import keyword
 import re
 import unicodedata
 from collections.abc import Callable
@@ -17,7 +18,8 @@ from tfa_ext.export.interface import interface_of
 NOISE, _EDGE = "noise", 1e-7
 NEXT_STATE = "next_state"  # In ONNX, an output cannot have an input's name.
 _RESERVED = re.compile(
-    r"(mask|action|probabilities)(_.*)?|(next_)?state|preference|reward|noise|\d.*"
+    r"(mask|action|probabilities)(_.*)?|(next_)?state|preference|reward|noise|\d.*|self|args|kwargs|"
+    + "|".join(keyword.kwlist)  # TensorFlow makes each name a Python parameter.
 )
 
 
