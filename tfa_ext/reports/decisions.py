@@ -27,7 +27,7 @@ class Component(NamedTuple):
 
     @property
     def is_quantity(self) -> bool:
-        return not self.is_whole or self.high - self.low + 1 >= FEWEST_VALUES
+        return bool(not self.is_whole or self.high - self.low + 1 >= FEWEST_VALUES)
 
     def differs(self, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
         """Real actions are the same within 2% of their range, or without one of their spread."""
